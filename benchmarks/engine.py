@@ -126,12 +126,12 @@ def time_engine(model, rows, expected):
 
 
 def compared(job, estimator, rows, target):
-    """A ratio, and what another process needs to time either side on the same job."""
+    """A ratio, and what another process needs to time the engine on the same job."""
     once, _ = on_one_core(lambda: estimator.predict_proba(rows[:2000]), 1, warm=False)
     rows = rows[: int(np.clip(0.4 * 2000 / once, 2000, len(rows)))]
     theirs, expected = on_one_core(lambda: estimator.predict_proba(rows), 2, warm=False)
     case = compile_model(estimator), rows, expected[:, 1]
-    return Ratio(job, time_engine(*case), "predict_proba", theirs * 1e6 / len(rows), target), case, estimator
+    return Ratio(job, time_engine(*case), "predict_proba", theirs * 1e6 / len(rows), target), case
 
 
 def stacks():
@@ -157,38 +157,19 @@ def varied():
         yield compared(job, estimator, generated(65_536, factors, classes, seed=1)[0], 2)
 
 
-def time_library(estimator, rows):
-    return on_one_core(lambda: estimator.predict_proba(rows))[0] * 1e6 / len(rows)
-
-
-def in_process(function, cases, settings):
-    """The times from one of this module's functions, in a process with these environment variables."""
+def on_path(path, results):
+    """The engine compiled for another processor. The libraries, and BLAS on both sides, still use this one."""
+    settings = dict(zip(("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"), PATHS[path], strict=True))
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "cases").write_bytes(pickle.dumps(cases))
+        Path(folder, "cases").write_bytes(pickle.dumps([case for _, case in results]))
         script = (
-            f"import pickle, sys; from benchmarks.engine import {function.__name__} as time\n"
-            "for case in pickle.load(open(sys.argv[1], 'rb')): print(time(*case))"
+            "import pickle, sys; from benchmarks.engine import time_engine\n"
+            "for case in pickle.load(open(sys.argv[1], 'rb')): print(time_engine(*case))"
         )
         command = [sys.executable, "-c", script, Path(folder, "cases")]
         output = subprocess.check_output(command, env=os.environ | settings, cwd=Path(__file__).parents[1])
-    return [float(line) for line in output.split()]
-
-
-def on_path(path, results):
-    """The engine compiled for another processor. The libraries keep the instructions of this one."""
-    settings = dict(zip(("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"), PATHS[path], strict=True))
-    times = in_process(time_engine, [case for _, case, _ in results], settings)
-    for (ratio, *_), ours in zip(results, times, strict=True):
-        yield replace(ratio, job=f"{ratio.job} ({path})", ours=ours, target=2)
-
-
-def held_to_sse(ratios, results):
-    """A perceptron is all matrix products, so it is also compared with a library that lacks AVX too."""
-    jobs = [(r, (e, case[1])) for r, (_, case, e) in zip(ratios, results, strict=True) if r.job.startswith("MLP")]
-    wider = [name for name in CPU.__cpu_dispatch__ if name.startswith(("AVX", "F16C", "FMA", "X86_V3", "X86_V4"))]
-    settings = {"OPENBLAS_CORETYPE": "Nehalem", "NPY_DISABLE_CPU_FEATURES": " ".join(wider)}
-    for (ratio, _), theirs in zip(jobs, in_process(time_library, [case for _, case in jobs], settings), strict=True):
-        yield replace(ratio, peer="predict_proba held to SSE", theirs=theirs)
+    for (ratio, _), ours in zip(results, output.split(), strict=True):
+        yield replace(ratio, job=f"{ratio.job} ({path})", ours=float(ours), target=2)
 
 
 def run():
@@ -197,10 +178,8 @@ def run():
         for result in part():
             results.append(result)
             yield result[0]
-    portable = list(on_path("portable", results))
-    yield from portable
+    yield from on_path("portable", results)
     if CPU.__cpu_features__.get("AVX2"):
-        yield from held_to_sse(portable, results)
         yield from on_path("AVX2", results)
 
 

@@ -22,6 +22,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ecogeo_dask.study.errors import collecting_notes, note
+from ecogeo_dask.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -111,7 +112,7 @@ def _on_threads(call: Callable[[Any], Any]) -> Iterator[tuple[Callable[[Any], An
     threads = thread_count()
     pool = ThreadPoolExecutor(threads)
     try:
-        with threadpool_limits(1):
+        with one_blas_thread, threadpool_limits(1):
             yield lambda batch: pool.submit(_attempt, call, batch), threads
     finally:
         pool.shutdown(cancel_futures=True)

@@ -40,6 +40,8 @@ class Batch:
 
     def encoded(self, column: Column) -> np.ndarray:
         """A numeric column, worked out once for all the members that use it."""
+        if not column.steps:
+            return self.parts[column.feature, column.part]
         if column not in self._encoded:
             self._encoded[column] = _read_only(column.encode(self.parts[column.feature, column.part]))
         return self._encoded[column]

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
+from ecogeo_dask.engine.kernels import weights
 from ecogeo_dask.engine.kernels.boxes import BoxTree
 from ecogeo_dask.engine.kernels.ranks import Ranker
 from ecogeo_dask.engine.translate import compile_model, ensemble
@@ -67,6 +70,29 @@ def test_the_tree_of_boxes_finds_what_sorting_finds(size, width, count):
     distances, numbers = BoxTree(points).nearest(rows.T, count)
     np.testing.assert_array_equal(numbers, np.argsort(squares, axis=1, kind="stable")[:, :count])
     np.testing.assert_array_equal(distances, np.take_along_axis(squares, numbers, axis=1))
+
+
+def product(rows, count, inputs, chosen):
+    layer = weights.Weights(rows, count, np.float32)
+    return layer, layer.multiply(inputs, (count, 1), 0, chosen, rectify=True)[:, : rows.shape[1]]
+
+
+@pytest.mark.parametrize(("count", "units"), [(1, 1), (5, 100), (40, 100), (128, 64), (33, 305), (500, 20)])
+@pytest.mark.parametrize("faithful", [True, False])
+def test_blas_gives_the_bits_of_our_product_or_is_left_out(count, units, faithful, monkeypatch):
+    rng = np.random.default_rng(count)
+    rows, inputs = np.float32(rng.normal(size=(count + 4, units))), np.float32(rng.normal(size=(960, count)))
+    chosen = rng.integers(count + 1, count + 4, (960, 2), dtype=np.uint32)
+    _, ours = product(rows, count, inputs, chosen)
+    exact = rows[0] + np.float64(inputs) @ rows[1 : count + 1] + rows[chosen].sum(axis=1)
+    np.testing.assert_allclose(ours, exact.clip(0), atol=2e-4)
+    monkeypatch.setattr(weights, "_compiled_wide", lambda: False)
+    if not faithful:
+        monkeypatch.setattr(np, "matmul", partial(np.matmul, dtype=np.float64))
+    with threadpool_limits(7):
+        layer, theirs = product(rows, count, inputs, chosen)
+    np.testing.assert_array_equal(theirs, ours)
+    assert faithful or count == 1 or layer.matrix is None
 
 
 SCORING = """

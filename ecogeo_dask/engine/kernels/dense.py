@@ -9,14 +9,16 @@ from ecogeo_dask.engine.batch import Batch, Inputs
 from ecogeo_dask.engine.columns import Column
 from ecogeo_dask.engine.forms import Linear, Perceptron, Stack, SupportVectors
 from ecogeo_dask.engine.kernels import products
-from ecogeo_dask.engine.kernels.products import TOGETHER, multiply, panels_of
-from ecogeo_dask.engine.kernels.vectors import aligned, padded
+from ecogeo_dask.engine.kernels.products import TOGETHER, panels_of
+from ecogeo_dask.engine.kernels.vectors import padded
+from ecogeo_dask.engine.kernels.weights import BLOCK, Weights
+from ecogeo_dask.threads import one_blas_thread
 
 Evaluator = Callable[[Batch], np.ndarray]
 Term = Callable[[int, float], np.ndarray]  # what a value in a column adds to each unit
 
-_CACHED_BYTES = 2**19
-_NO_CLASSES = np.empty((0, 0), np.uint32)
+_CACHED_BYTES = 2**20
+_CURVES = {"logistic": products.squash, "tanh": products.tanh}
 
 
 def logistic(margins: np.ndarray) -> np.ndarray:
@@ -31,7 +33,9 @@ class _Design:
 
     def __init__(self, columns: tuple[Column, ...], inputs: Inputs, term: Term) -> None:
         self.numeric = [index for index, column in enumerate(columns) if column.part != "class"]
-        self.columns = tuple(columns[index] for index in self.numeric)
+        unscaled = [_unscaled(columns[index], inputs) for index in self.numeric]
+        self.columns, self.offsets = [column for column, *_ in unscaled], [offset for _, offset, _ in unscaled]
+        self.scales = np.array([scale for *_, scale in unscaled])
         self.choices: dict[str, np.ndarray] = {}  # the row of each class of each categorical
         self.rows: list[np.ndarray] = []
         for feature in dict.fromkeys(column.feature for column in columns if column.part == "class"):
@@ -50,34 +54,33 @@ class _Design:
                 choice[code] = len(self.rows) - 1
 
     def numbers(self, batch: Batch, dtype: type, spare: int = 0) -> np.ndarray:
-        """The numeric columns as (column, pixel), with spare rows at the end."""
+        """The numeric columns as (column, pixel), not yet divided by their `scales`, with spare rows at the end."""
         # Rows a power of two apart would compete for one set of the cache.
-        numbers: np.ndarray = np.empty((len(self.columns) + spare, padded(batch.size, 32) + 16), dtype)
+        numbers: np.ndarray = np.empty((len(self.columns) + spare, padded(batch.size, BLOCK) + 16), dtype)
         numbers[:, batch.size :] = 0
-        for row, column in zip(numbers, self.columns, strict=False):
-            row[: batch.size] = batch.encoded(column)
+        for row, column, offset in zip(numbers[:, : batch.size], self.columns, self.offsets, strict=False):
+            np.add(batch.encoded(column), offset, out=row)
         return numbers
 
     def products(
-        self, batch: Batch, numbers: np.ndarray, panels: np.ndarray, widest: int = 0
+        self, batch: Batch, numbers: np.ndarray, layers: list[Weights], rectify: bool = False
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        """The units of a few pixels at a time, so that they stay in the cache."""
-        size, units = numbers.shape[1], len(panels) * panels.shape[2]
-        chosen = np.zeros((len(self.choices), size), np.uint32)
-        for row, (feature, choice) in zip(chosen, self.choices.items(), strict=True):
-            row[: batch.size] = (choice + (1 + len(numbers))).take(batch.parts[feature, "class"])
-        step = padded(max(_CACHED_BYTES // (max(units, widest) * panels.itemsize), 16), TOGETHER)
-        memory = aligned((min(step, size), units), panels.dtype)
+        """The units of the first layer, for so few pixels at a time that every layer stays in the cache."""
+        together = BLOCK if any(layer.matrix is not None for layer in layers) else TOGETHER
+        size = padded(batch.size, together)
+        chosen = np.zeros((size, len(self.choices)), np.uint32)
+        for column, (feature, choice) in zip(chosen.T, self.choices.items(), strict=True):
+            column[: batch.size] = (choice + (1 + len(numbers))).take(batch.parts[feature, "class"])
+        step = padded(max(_CACHED_BYTES // (max(layer.units for layer in layers) * numbers.itemsize), 16), together)
         for start in range(0, size, step):
-            out = memory[: size - start]
-            multiply(numbers, (1, size), len(numbers), chosen, start, panels, out)
-            yield slice(start, start + len(out)), out
+            pixels = slice(start, min(start + step, size))
+            yield pixels, layers[0].multiply(numbers, (1, numbers.shape[1]), start, chosen[pixels], rectify)
 
 
 def linear_margin(form: Linear | Stack, inputs: Inputs) -> Evaluator:
     design = _Design(form.columns, inputs, lambda index, value: form.weights[index] * value)
     tables = {feature: np.array(design.rows)[choice] for feature, choice in design.choices.items()}
-    terms = [_unscaled(form.columns[index], form.weights[index], inputs) for index in design.numeric]
+    terms = list(zip(design.columns, design.offsets, form.weights[design.numeric] / design.scales, strict=True))
 
     def evaluate(batch: Batch) -> np.ndarray:
         margins = np.full(batch.size, float(form.intercept))
@@ -90,12 +93,12 @@ def linear_margin(form: Linear | Stack, inputs: Inputs) -> Evaluator:
     return evaluate
 
 
-def _unscaled(column: Column, weight: float, inputs: Inputs) -> tuple[Column, float, float]:
-    """A linear term as (column + offset) * weight, which spares two passes over a standardised factor."""
+def _unscaled(column: Column, inputs: Inputs) -> tuple[Column, float, float]:
+    """A column as (another + offset) / scale. With the scale in the weights, a standardised factor takes one pass."""
     match [step for step in column.steps if step != ("cast", 64)]:
         case [("add", offset), ("divide", scale)] if column.steps[0][0] == "add":
-            return replace(column, steps=()), float(inputs.precision.type(offset)), weight / scale
-    return column, 0.0, weight
+            return replace(column, steps=()), float(inputs.precision.type(offset)), scale
+    return column, 0.0, 1.0
 
 
 def linear(form: Linear, inputs: Inputs) -> Evaluator:
@@ -108,33 +111,26 @@ def perceptron(form: Perceptron, inputs: Inputs) -> Evaluator:
         return linear(Linear(form.columns, form.weights[0][:, 0], form.biases[0][0]), inputs)
     design = _Design(form.columns, inputs, lambda index, value: form.weights[0][index] * value)
     # Sums of unscaled factors cancel too much for float32.
-    scaled = all(c.part != "value" or any(step != "cast" for step, _ in c.steps) for c in design.columns)
+    scaled = all(c.part != "value" or any(step != "cast" for step, _ in c.steps) for c in form.columns)
     dtype = np.float32 if scaled else np.float64
-    first = panels_of(np.vstack([form.biases[0], form.weights[0][design.numeric], *design.rows]), dtype)
-    hidden = [
-        panels_of(np.vstack([biases, weights]), dtype)
+    first = np.vstack([form.biases[0], form.weights[0][design.numeric] / design.scales[:, None], *design.rows])
+    layers = [Weights(first, len(design.numeric), dtype)] + [
+        Weights(np.vstack([biases, weights]), len(weights), dtype)
         for weights, biases in zip(form.weights[1:-1], form.biases[1:-1], strict=True)
     ]
     last = panels_of(form.weights[-1].T, dtype).ravel()
-    activation = products.ACTIVATIONS.index(form.activation)
-    skipping = bool(hidden) and form.activation == "relu" and products.skipping_pays()
-    widest = max(len(biases) for biases in form.biases)
+    rectify, curve = form.activation == "relu", _CURVES.get(form.activation, lambda units: None)
 
     def evaluate(batch: Batch) -> np.ndarray:
         numbers = design.numbers(batch, dtype)
         margins = np.empty(numbers.shape[1])
-        for pixels, units in design.products(batch, numbers, first, widest):
-            products.activate(units.ravel(), activation)
-            for panels in hidden:
-                below, units = units, aligned((len(units), len(panels) * panels.shape[2]), dtype)
-                count = panels.shape[1] - 1
-                if skipping and len(panels) > 1:
-                    active = np.empty((len(units), padded(count, 64) // 64), np.int64)
-                    products.multiply_rectified(below, panels, active, units)
-                else:
-                    multiply(below, (below.shape[1], 1), count, _NO_CLASSES, 0, panels, units)
-                products.activate(units.ravel(), activation)
-            products.weigh(units, last, False, margins[pixels])
+        with one_blas_thread:  # set once, not for each product
+            for pixels, units in design.products(batch, numbers, layers, rectify):
+                curve(units.ravel())
+                for layer in layers[1:]:
+                    units = layer.multiply(units, (units.shape[1], 1), 0, np.empty((len(units), 0), np.uint32), rectify)
+                    curve(units.ravel())
+                products.weigh(units, last, False, margins[pixels])
         return logistic(margins[: batch.size] + form.biases[-1][0])
 
     return evaluate
@@ -146,14 +142,14 @@ def support_vectors(form: SupportVectors, inputs: Inputs) -> Evaluator:
     centre = form.points[:, design.numeric].mean(axis=0)
     points = (form.points[:, design.numeric] - centre).T
     rows = [(points**2).sum(axis=0), -2 * points, np.ones(len(form.points)), *design.rows]
-    panels = panels_of(-form.gamma * np.vstack(rows), np.float64)
+    layer = Weights(-form.gamma * np.vstack(rows), len(design.numeric) + 1, np.float64)
     weights = panels_of(form.weights[None], np.float64).ravel()
 
     def evaluate(batch: Batch) -> np.ndarray:
         numbers = design.numbers(batch, np.float64, spare=1)
-        products.centre_and_square(numbers, centre)
+        products.centre_and_square(numbers, design.scales, centre)
         margins = np.empty(numbers.shape[1])
-        for pixels, units in design.products(batch, numbers, panels):
+        for pixels, units in design.products(batch, numbers, [layer]):
             products.weigh(units, weights, True, margins[pixels])
         return logistic(margins[: batch.size] + form.intercept)
 

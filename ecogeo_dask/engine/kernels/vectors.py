@@ -1,7 +1,7 @@
 """A 64-byte SIMD vector as a numba type, so that kernels can say exactly what is done across lanes.
 
 The operations are LLVM's portable ones, which it splits into whatever registers the processor has.
-None is fused or reordered, so each lane gets the same bits on every processor.
+None is reordered, and only `multiply_add` is fused, so each lane gets the same bits on every processor.
 
 `load` and `store` take any C-contiguous array as flat, and check no bounds.
 """
@@ -23,10 +23,10 @@ BYTES = 64
 _INT32 = ir.IntType(32)
 
 
-def aligned(shape: int | tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Zeros that start on a cache line, as a vector that straddles two costs double."""
+def aligned(shape: int | tuple[int, ...], dtype: Any, make: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
+    """An array, by default of zeros, that starts on a cache line, as a vector that straddles two costs double."""
     size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + BYTES, np.uint8)
+    memory = make(size + BYTES, np.uint8)
     start = -memory.ctypes.data % BYTES
     return memory[start : start + size].view(dtype).reshape(shape)
 
@@ -123,14 +123,15 @@ def lanes(typing: Any, array: Any) -> Any:
 
 
 @intrinsic
-def few_registers(typing: Any) -> Any:
-    """Whether the processor's registers hold only four vectors, as on x86 without AVX."""
+def vector_registers(typing: Any) -> Any:
+    """How many vectors the processor's registers hold, as a constant."""
 
     def build(context: Any, *_: Any) -> Any:
         triple, _, features = context.codegen().magic_tuple()
-        return context.get_constant(types.boolean, triple.startswith("x86") and "+avx" not in features)
+        count = 32 if "+avx512f" in features else 4 if triple.startswith("x86") and "+avx" not in features else 8
+        return context.get_constant(types.intp, count)
 
-    return types.boolean(), build
+    return types.intp(), build
 
 
 def _lanewise(function: Callable[..., Any], build: Callable[[Any, Any, Any], Any]) -> None:
@@ -190,6 +191,20 @@ _lanewise(operator.rshift, _bitwise(ir.IRBuilder.lshr))
 _lanewise(lesser, _lesser)
 _lanewise(greater, _greater)
 _lanewise(beyond, _beyond)
+
+
+@intrinsic
+def multiply_add(typing: Any, vector: Any, number: Any, addend: Any) -> Any:
+    """vector * number + addend. float32 is rounded once, as in BLAS, except on x86 processors without FMA."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        a, b, c = arguments[0], _spread(context, builder, arguments[1], number, vector), arguments[2]
+        if vector.element != types.float32:
+            return builder.fadd(builder.fmul(a, b), c)
+        kind = ir.FunctionType(a.type, [a.type] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v16f32"), [a, b, c])
+
+    return vector(vector, number, addend), build
 
 
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:

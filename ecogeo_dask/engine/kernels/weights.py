@@ -1,0 +1,74 @@
+"""A learner's weights, laid out for the faster of two ways to multiply, which give the same bits.
+
+Our kernel is the faster where it was compiled for AVX2 or AVX-512. Elsewhere BLAS may have wider
+registers, or a matrix unit, that portable code cannot reach. But BLAS does not promise an order of
+summing, and OpenBLAS changes it along the edges of a matrix and between threads. So BLAS gets one
+thread, blocks of one shape and a margin of idle units, and is used only if it is seen to add up every
+sum of such a block as the kernel does.
+"""
+
+import numpy as np
+
+from ecogeo_dask.engine.kernels import products
+from ecogeo_dask.engine.kernels.products import panels_of
+from ecogeo_dask.engine.kernels.shuffles import has_shuffles
+from ecogeo_dask.engine.kernels.vectors import aligned, padded
+from ecogeo_dask.jit import kernel
+from ecogeo_dask.threads import one_blas_thread
+
+BLOCK = 192  # pixels in a call of BLAS: a multiple of what its kernels take at once
+_MARGIN = 8
+
+
+class Weights:
+    """The rows (row, unit): biases, then one for each of `count` inputs, then those that classes choose."""
+
+    def __init__(self, rows: np.ndarray, count: int, dtype: type) -> None:
+        self.panels, self.count = panels_of(rows, dtype), count
+        self.units = len(self.panels) * self.panels.shape[2]
+        self.matrix: np.ndarray | None = None  # for BLAS
+        if dtype is np.float32 and count and not _compiled_wide():
+            matrix = np.zeros((count, padded(rows.shape[1], _MARGIN) + 2 * _MARGIN), dtype)
+            matrix[:, _MARGIN : _MARGIN + rows.shape[1]] = rows[1 : count + 1]
+            self.matrix = matrix if blas_keeps_order(*matrix.shape) else None
+
+    def multiply(
+        self, inputs: np.ndarray, strides: tuple[int, int], start: int, chosen: np.ndarray, rectify: bool
+    ) -> np.ndarray:
+        """The units (pixel, unit) of the pixels of `chosen`, as `products.multiply` has it. BLAS needs whole blocks."""
+        floor = inputs.dtype.type(0 if rectify else -np.inf)
+        if self.matrix is None:
+            out = aligned((len(chosen), self.units), inputs.dtype, np.empty)
+            products.multiply(inputs, strides, start, self.count, self.panels, chosen, floor, out)
+        else:
+            steps = [stride * inputs.itemsize for stride in strides]
+            out = _by_blas(np.ndarray((len(chosen), self.count), "f4", inputs, start * steps[0], steps), self.matrix)
+            products.finish(self.panels, chosen, floor, out)
+        return out
+
+
+def blas_keeps_order(count: int, width: int) -> bool:
+    """Whether each sum inside the margin is a chain of fused multiply-adds, for inputs by row and by column."""
+    # With so few bits each step is exact in float64, and so is rounded once.
+    numbers = np.random.default_rng(0).integers(-(2**20), 2**20, (BLOCK + width, count)) / 2**20
+    inputs, matrix = numbers[:BLOCK], numbers[BLOCK:].T
+    expected = np.zeros((BLOCK, width - 2 * _MARGIN), np.float32)
+    for column, row in zip(inputs.T, matrix[:, _MARGIN:-_MARGIN], strict=True):
+        expected[:] = expected + np.outer(column, row)
+    found = (_by_blas(inputs.astype("f4", order), matrix.astype("f4", "C")) for order in ("C", "F"))
+    return all((sums[:, : expected.shape[1]] == expected).all() for sums in found)
+
+
+def _by_blas(inputs: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Rows of whole vectors, each starting with the first real unit. Its margin lies at the end of the row before."""
+    (count, width), stride = matrix.shape, padded(matrix.shape[1], 16)
+    memory = aligned((len(inputs) + 1, stride), np.float32, np.empty)
+    blocks = memory.ravel()[stride - _MARGIN : -_MARGIN].reshape(-1, BLOCK, stride)
+    with one_blas_thread:
+        np.matmul(inputs.reshape(-1, BLOCK, count), matrix, out=blocks[..., :width])
+    return memory[1:]
+
+
+@kernel
+def _compiled_wide() -> bool:
+    return has_shuffles()
