@@ -4,11 +4,9 @@ import html
 import json
 import os
 import threading
-import uuid
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,6 +14,7 @@ import numpy as np
 from ecogeo_dask.engine import forms
 from ecogeo_dask.engine.batch import Bound, bind_layers, bind_table
 from ecogeo_dask.engine.columns import Feature
+from ecogeo_dask.raster.folder import Folder, is_remote, shown
 from ecogeo_dask.study.errors import StudyError, listing
 from ecogeo_dask.study.scales import Legend
 
@@ -164,17 +163,16 @@ class Model:
         return model_to_bytes(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a model file, which appears whole or not at all."""
-        path = Path(path)
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        """Write a model to a file or URL. It appears whole or not at all, even if the power fails."""
+        parent, name = os.path.split(url := os.fspath(path))
+        folder = Folder.at(parent or ".")
         try:
-            partial.write_bytes(self.to_bytes())
-            partial.replace(path)
+            if not is_remote(url):
+                os.stat(folder.url)  # a mistyped folder is not made
+            folder.write(name, self.to_bytes(), synced=True)
         except OSError as error:
-            raise StudyError(f"{path}: cannot be written ({error.strerror}). Choose another path.") from None
-        finally:
-            if partial.exists():
-                partial.unlink()
+            reason = error.strerror or type(error).__name__
+            raise StudyError(f"{shown(url)}: cannot be written ({reason}). Choose another path.") from None
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_scaled_together"} | {"_plans": {}}

@@ -6,7 +6,6 @@ import os
 import struct
 import zlib
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ecogeo_dask.engine import forms
 from ecogeo_dask.engine.checks import Unsound, check_model, require
 from ecogeo_dask.engine.columns import Column, Feature
 from ecogeo_dask.engine.model import Model
+from ecogeo_dask.raster.folder import is_remote, on_storage, shown
 from ecogeo_dask.study import limits
 from ecogeo_dask.study.errors import StudyError, blaming
 
@@ -37,12 +37,17 @@ _MOST_NESTING = 32
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
-    """Read a file that `Model.save` wrote. Nothing in it is run as code, and all of it is checked."""
-    with blaming(str(path)):
+    """Read a file or URL that `Model.save` wrote. Nothing in it is run as code, and all of it is checked."""
+    url = os.fspath(path).removeprefix("file://")
+    with blaming(shown(url)):
         try:
-            _check_size(Path(path).stat().st_size)
-            content = Path(path).read_bytes()
+            _check_size(on_storage(url, lambda fs, inner: fs.size(inner)) or 0)
+            content = on_storage(url, lambda fs, inner: fs.cat_file(inner))
         except OSError as error:
+            if is_remote(url) and isinstance(error, FileNotFoundError | PermissionError):
+                raise StudyError("nothing can be read there. Check the address and your credentials.") from None
+            if is_remote(url):
+                raise
             raise StudyError(f"cannot be read ({error.strerror}). Give the path of a model file.") from None
         return model_from_bytes(content)
 

@@ -2,17 +2,22 @@
 
 Zarr reads an unwritten chunk as nodata, and so cannot tell an unfinished array from a finished one.
 Here every chunk is written, even an empty one, and reading one that is absent is an error.
+Chunks are not synced to the disk. One that a power cut left short is told by its header, and counts as unwritten.
 """
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ecogeo_dask.raster.folder import Folder
+from ecogeo_dask.raster.folder import Damaged, Folder, is_remote
 from ecogeo_dask.raster.grid import Window
 from ecogeo_dask.raster.layer import blank
+
+_HEADER = 16  # bytes
 
 
 @cache
@@ -22,6 +27,11 @@ def compressor() -> Any:
     blosc.use_threads = False  # Dask owns the cores
     # On float factors zstd saves about 2% and takes three times as long, both ways.
     return Blosc("lz4", 5, Blosc.SHUFFLE)
+
+
+def _stated_size(chunk: bytes) -> int:
+    """The length that a Blosc header gives its chunk. The decoder trusts it, and would read past a shorter one."""
+    return int.from_bytes(chunk[12:_HEADER], "little") if len(chunk) >= _HEADER else -1
 
 
 @cache
@@ -49,10 +59,16 @@ class Chunks:
     def pending(self) -> list[Window]:
         """The tiles that are still to be written."""
         written = self.folder.names()
-        return [tile for tile in self.tiles if self._name(tile) not in written]
+        return [tile for tile in self.tiles if self._name(tile) not in written or self._is_cut(tile)]
 
     def has(self, tile: Window) -> bool:
-        return self.folder.has(self._name(tile))
+        return self.folder.has(self._name(tile)) and not self._is_cut(tile)
+
+    def _is_cut(self, tile: Window) -> bool:
+        if is_remote(self.folder.url):
+            return False
+        with open(self.folder.path(self._name(tile)), "rb", buffering=0) as file:
+            return _stated_size(file.read(_HEADER)) != file.seek(0, os.SEEK_END)
 
     def write(self, tile: Window, values: np.ndarray | None) -> None:
         """Store one of `tiles`; None stores it as all missing."""
@@ -75,9 +91,12 @@ class Chunks:
         return values
 
     def _unpack(self, part: Window) -> np.ndarray:
-        values = np.empty(self.shape, np.float32)
-        compressor().decode(self.folder.read(self._name(part)), out=values)
-        return values
+        values, chunk = np.empty(self.shape, np.float32), self.folder.read(self._name(part))
+        if _stated_size(chunk) == len(chunk):
+            with suppress(RuntimeError):  # Blosc's word for any failure
+                compressor().decode(chunk, out=values)
+                return values
+        raise Damaged.at(self.folder.path(self._name(part)))
 
     def _chunk(self, part: Window) -> Window:
         top, left = part.top // self.tile * self.tile, part.left // self.tile * self.tile

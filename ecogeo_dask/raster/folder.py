@@ -3,9 +3,9 @@
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -18,6 +18,14 @@ Result = TypeVar("Result")
 
 PARTIAL = ".partial"
 _EXTRAS = {"s3": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs": "az"}
+
+
+class Damaged(StudyError):
+    """A file of the store is not as it was written."""
+
+    @classmethod
+    def at(cls, url: str) -> "Damaged":
+        return cls(f"{shown(url)} is damaged, as after a power cut. Delete it and run the study again.")
 
 
 def is_remote(url: str) -> bool:
@@ -37,9 +45,13 @@ def filesystem(url: str) -> tuple[Any, str]:
     import fsspec
 
     protocol = url.partition("://")[0]
+    # Listings are not cached, since other processes write where we read.
+    options: dict[str, Any] = {"use_listings_cache": False} if is_remote(url) else {}
+    if protocol == "s3":  # botocore's own five tries, with their waits, would multiply ours
+        retries = {"total_max_attempts": int(os.environ.get("AWS_MAX_ATTEMPTS", "2"))}
+        options["config_kwargs"] = {"retries": retries} | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
     try:
-        # Listings are not cached, since other processes write where we read.
-        return fsspec.url_to_fs(url, **({"use_listings_cache": False} if is_remote(url) else {}))
+        return fsspec.url_to_fs(url, **options)
     except ImportError:
         extra = _EXTRAS.get(protocol)
         remedy = f"ecogeo-dask's extra [{extra}]" if extra else "fsspec's package for it"
@@ -73,6 +85,7 @@ def on_storage(url: str, action: Callable[[Any, str], Result]) -> Result:
 @dataclass(frozen=True)
 class Folder:
     url: str
+    retries: bool = True
 
     @classmethod
     def at(cls, place: str | os.PathLike[str]) -> "Folder":
@@ -80,27 +93,30 @@ class Folder:
         return cls(url.rstrip("/") if is_remote(url) else os.path.abspath(filesystem(url)[1]))
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(self.path(name))
+        return replace(self, url=self.path(name))
 
     def path(self, name: str) -> str:
         return f"{self.url}/{name}"
 
+    def _on(self, url: str, action: Callable[[Any, str], Result]) -> Result:
+        return on_storage(url, action) if self.retries else storage_call(url, action, *filesystem(url))
+
     def names(self) -> set[str]:
         """The whole files and the folders directly inside."""
         try:
-            paths = on_storage(self.url, lambda fs, path: fs.ls(path, detail=False))
+            paths = self._on(self.url, lambda fs, path: fs.ls(path, detail=False))
         except FileNotFoundError:
             return set()
         return {found.rstrip("/").rpartition("/")[2] for found in paths if not found.endswith(PARTIAL)}
 
     def has(self, name: str) -> bool:
         try:
-            return bool(on_storage(self.path(name), lambda fs, path: fs.info(path)))
+            return bool(self._on(self.path(name), lambda fs, path: fs.info(path)))
         except FileNotFoundError:
             return False
 
     def read(self, name: str) -> bytes:
-        return on_storage(self.path(name), lambda fs, path: fs.cat_file(path))
+        return self._on(self.path(name), lambda fs, path: fs.cat_file(path))
 
     def get(self, name: str) -> bytes | None:
         """A file, or None if it is not there. Any other failure raises."""
@@ -109,12 +125,27 @@ class Folder:
         except FileNotFoundError:
             return None
 
-    def write(self, name: str, content: bytes) -> None:
+    def cut_short(self, sizes: Mapping[str, int]) -> list[str]:
+        """Those local files that have less than these sizes. An upload is whole or absent."""
+
+        def size_of(name: str) -> int:
+            try:
+                return os.path.getsize(self.path(name))
+            except FileNotFoundError:
+                return 0
+
+        return [] if is_remote(self.url) else [name for name, size in sizes.items() if size_of(name) < size]
+
+    def write(self, name: str, content: bytes, *, synced: bool = False) -> None:
+        """Only a `synced` file is sure to be whole after a power cut, at the cost of a wait for the disk."""
         if is_remote(self.url):
-            on_storage(self.path(name), lambda fs, path: fs.pipe_file(path, content))
-        else:
-            with self.creating(name) as draft:
-                draft.write_bytes(content)
+            self._on(self.path(name), lambda fs, path: fs.pipe_file(path, content))
+            return
+        with self.creating(name) as draft, draft.open("wb") as file:
+            file.write(content)
+            if synced:
+                file.flush()
+                os.fsync(file.fileno())
 
     @contextmanager
     def creating(self, name: str) -> Iterator[Path]:
@@ -122,7 +153,7 @@ class Folder:
         if is_remote(self.url):
             with TemporaryDirectory() as scratch:
                 yield (draft := Path(scratch, Path(name).name))
-                on_storage(self.path(name), lambda fs, path: fs.put_file(str(draft), path))
+                self._on(self.path(name), lambda fs, path: fs.put_file(str(draft), path))
             return
         target = Path(self.path(name))
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -138,7 +169,7 @@ class Folder:
         path = self.path(name)
         with suppress(FileNotFoundError):
             if is_remote(self.url):
-                on_storage(path, lambda fs, inner: fs.rm(inner, recursive=True))
+                self._on(path, lambda fs, inner: fs.rm(inner, recursive=True))
             elif os.path.isdir(path):
                 shutil.rmtree(path)  # fsspec would take brackets in a folder's name for a pattern
             else:

@@ -2,13 +2,14 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ecogeo_dask.raster.grid import Grid, Window
+from ecogeo_dask.study.errors import collecting_notes, note
 from ecogeo_dask.study.scales import Legend
 
 
@@ -84,6 +85,21 @@ class Pixelwise(Layer):
         return self.inputs[0].extent
 
 
+class Unnoted(Layer):
+    """A layer whose reads make no notes: a parent, which makes its own."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer, self.grid, self.legend = layer, layer.grid, layer.legend
+
+    def read(self, window: Window) -> np.ndarray:
+        with collecting_notes():
+            return self.layer.read(window)
+
+    @property
+    def extent(self) -> Window:
+        return self.layer.extent
+
+
 class Resampled(Layer):
     """A layer on another grid of the same CRS: each pixel takes the value under its centre."""
 
@@ -101,6 +117,7 @@ class _PerThread(threading.local):
 
     window: Window | None = None
     values: Any = None
+    notes: Sequence[str] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _PerThread, ()
@@ -145,8 +162,11 @@ class Remembered(Layer):
     def read(self, window: Window) -> np.ndarray:
         latest = self._latest
         if latest.window is None or latest.window.overlap(window) != window:
-            latest.values = self.layer.read(window.pad(self.margin))
-            latest.window = window.pad(self.margin)
+            with collecting_notes() as notes:
+                latest.values = self.layer.read(window.pad(self.margin))
+            latest.window, latest.notes = window.pad(self.margin), notes
+        for text in latest.notes:  # whoever read first
+            note(text)
         return reframe(latest.values, latest.window, window)
 
     @property

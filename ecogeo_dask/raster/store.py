@@ -4,7 +4,6 @@ So an entry that is there is right, writing one twice does no harm, and a killed
 tiles that it left.
 """
 
-import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,13 +16,15 @@ from ecogeo_dask.raster.chunks import Chunks
 from ecogeo_dask.raster.folder import Folder
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer
-from ecogeo_dask.raster.stored import RECORD, StoredLayer, Tally
+from ecogeo_dask.raster.records import finished_record, read_record, write_record
+from ecogeo_dask.raster.stored import StoredLayer, Tally
 from ecogeo_dask.raster.tally import tally_of
-from ecogeo_dask.study.errors import StudyError, blaming, collecting_notes, note, with_relative_paths
+from ecogeo_dask.study.errors import StudyError, blaming, collecting_notes, note, path_shortener
 from ecogeo_dask.study.limits import MAX_CLASSES
 from ecogeo_dask.study.scales import Legend
 
-ENTRY = re.compile(r".+-[0-9a-f]{16}(-\d+\.zarr|\.work)")
+_WORK = ".work"
+ENTRY = re.compile(rf".+-[0-9a-f]{{16}}(-\d+\.zarr|{re.escape(_WORK)})")
 _BLANKS_IN_A_TASK = 128  # chunks outside the mask, each of which costs less than a task does
 
 
@@ -99,13 +100,11 @@ class Store:
         self.tiles_reused += len(tiles) * len(pairs) - computed
         shape = [-(-size // step) for size in first.grid.window.shape]
         overviews = {name: np.full(shape, np.nan, np.float32) for name in pairs}
-        results = run_tasks(_store_tile, items, pairs, mask.weights, label=label)
+        results = run_tasks(_store_tile, items, pairs, mask.weights, path_shortener(), label=label)
         for (tile, _), summaries in zip(items, results, strict=True):
-            for name, (tally, sample, notes) in summaries.items():
+            for name, (tally, sample) in summaries.items():
                 target = targets[name]
                 target.tally.add(tally)
-                named = [f"{name}: {with_relative_paths(text)}" for text in notes]
-                target.notes += [text for text in named if text not in target.notes]
                 overviews[name][Window(*(-(-edge // step) for edge in tile)).within(Window(0, 0, *shape))] = sample
                 _check_classes(target)
         for name, target in targets.items():
@@ -113,29 +112,33 @@ class Store:
 
     def work(self, name: str) -> Folder:
         """A folder for what is not a layer. `name` ends in a key."""
-        self.used.add(f"{name}.work")
-        return self.folder / f"{name}.work"
+        self.used.add(name + _WORK)
+        return work_folder(self.folder, name)
 
     def files(self, name: str, make: Callable[[], Mapping[str, bytes]]) -> dict[str, bytes]:
         """Files that are made once and kept, with the notes made meanwhile."""
         folder = self.work(name)
-        try:
-            files, notes = read_files(folder)
-        except FileNotFoundError:
+        if record := finished_record(folder):
+            files, notes = {file: folder.read(file) for file in record["files"]}, record["notes"]
+        else:
             with collecting_notes() as notes:
                 files = dict(make())
-            for file, content in files.items():
-                folder.write(file, content)
-            folder.write(RECORD, json.dumps({"format": 1, "files": list(files), "notes": notes}).encode())
+            write_record(folder, files, {"files": list(files), "notes": notes})
         for text in notes:
             note(text)
         return files
 
 
-def read_files(folder: Folder) -> tuple[dict[str, bytes], list[str]]:
-    """What `Store.files` kept: the files and the notes."""
-    record = json.loads(folder.read(RECORD))
-    return {file: folder.read(file) for file in record["files"]}, record["notes"]
+def work_folder(layers: Folder, name: str) -> Folder:
+    """Where a store keeps what is not a layer."""
+    return layers / (name + _WORK)
+
+
+def read_files(folder: Folder, *names: str) -> dict[str, bytes]:
+    """These of the files that `Store.files` kept, or all."""
+    names = names or tuple(read_record(folder)["files"])
+    read_record(folder, *names)
+    return {name: folder.read(name) for name in names}
 
 
 def _store_blanks(blanks: list[tuple[str, Window]], chunks: Mapping[str, Chunks]) -> None:
@@ -144,8 +147,11 @@ def _store_blanks(blanks: list[tuple[str, Window]], chunks: Mapping[str, Chunks]
 
 
 def _store_tile(
-    item: tuple[Window, list[str]], pairs: Mapping[str, tuple[Layer, StoredLayer]], weights: Layer
-) -> dict[str, tuple[Tally, np.ndarray, list[str]]]:
+    item: tuple[Window, list[str]],
+    pairs: Mapping[str, tuple[Layer, StoredLayer]],
+    weights: Layer,
+    shorten: Callable[[str], str],
+) -> dict[str, tuple[Tally, np.ndarray]]:
     tile, pending = item
     # A task runs again if its worker dies before the client has its result. Layers are written in order.
     pending = list(dropwhile(lambda name: pairs[name][1].chunks.has(tile), pending))
@@ -156,12 +162,14 @@ def _store_tile(
     for name, (layer, target) in pairs.items():
         with collecting_notes() as notes, blaming(f"factors.{name}"):
             values = (layer if name in pending else target).read(tile)
+        for text in notes:
+            target.keep_note(f"{name}: {shorten(text)}")
         if name in pending:
             values = np.where(outside, np.float32(np.nan), values) if masked else values
             target.chunks.write(tile, values)
         step = target.step
         sample = values[-tile.top % step :: step, -tile.left % step :: step].copy()
-        summaries[name] = tally_of(values, weight, layer.legend.scale == "categorical"), sample, notes
+        summaries[name] = tally_of(values, weight, layer.legend.scale == "categorical"), sample
     return summaries
 
 

@@ -3,6 +3,7 @@
 Zarr's metadata are written after the last chunk, so nothing can open an unfinished layer.
 """
 
+import hashlib
 import io
 import json
 import math
@@ -16,9 +17,10 @@ from ecogeo_dask.raster.chunks import Chunks, compressor
 from ecogeo_dask.raster.folder import Folder
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import ArrayLayer, Layer
+from ecogeo_dask.raster.records import finished_record, read_record, write_record
 from ecogeo_dask.study.scales import Legend
 
-RECORD = "ecogeo.json"
+_OVERVIEW, _NOTE = "overview.npy", "note-"
 OVERVIEW_PIXELS = 1_500_000
 
 
@@ -49,7 +51,10 @@ class StoredLayer(Layer):
 
     @classmethod
     def open(cls, folder: Folder) -> "StoredLayer":
-        record = json.loads(folder.read(RECORD))
+        return cls._recorded(folder, read_record(folder, _OVERVIEW))
+
+    @classmethod
+    def _recorded(cls, folder: Folder, record: dict[str, Any]) -> "StoredLayer":
         tally = record["tally"]
         classes = Counter({int(code): weight for code, weight in tally["classes"].items()})
         return cls(
@@ -65,10 +70,9 @@ class StoredLayer(Layer):
     @classmethod
     def finished(cls, folder: Folder) -> "StoredLayer | None":
         """The layer in a folder, if it is finished and has all its chunks."""
-        try:
-            layer = cls.open(folder)
-        except FileNotFoundError:
+        if not (record := finished_record(folder)):
             return None
+        layer = cls._recorded(folder, record)
         return None if layer.chunks.pending() else layer
 
     @property
@@ -90,14 +94,21 @@ class StoredLayer(Layer):
 
     def overview(self) -> ArrayLayer:
         """A systematic sample of the layer; the whole of it if it is small."""
-        values = np.load(io.BytesIO(self.folder.read("overview.npy")))
+        values = np.load(io.BytesIO(self.folder.read(_OVERVIEW)))
         grid, shift = self.grid, (self.step - 1) / 2
         west, north = grid.west - shift * grid.dx, grid.north + shift * grid.dy
         coarse = Grid(grid.crs, west, north, grid.dx * self.step, grid.dy * self.step, *values.shape)
         return ArrayLayer(values, coarse, self.legend)
 
+    def keep_note(self, text: str) -> None:
+        """Call it before writing the tile that gave the note, so that no stopped run has the one without the other."""
+        name = _NOTE + hashlib.sha256(text.encode()).hexdigest()[:16]
+        if not self.folder.has(name):
+            self.folder.write(name, text.encode(), synced=True)
+
     def finish(self, overview: np.ndarray) -> None:
         """Make the layer readable, once all its chunks are written."""
+        self.notes += sorted(self.folder.read(name).decode() for name in self.folder.names() if name.startswith(_NOTE))
         np.save(buffer := io.BytesIO(), overview)
         x, y = self.grid.axes()
         metadata = self._zarr_metadata()
@@ -107,15 +118,11 @@ class StoredLayer(Layer):
             "high": repr(self.tally.high),
             "classes": dict(sorted(self.tally.classes.items())),
         }
-        record = {"format": 1, "name": self.name, "grid": asdict(self.grid), "legend": self.legend.to_attrs()}
-        documents = {
-            **metadata,
-            ".zmetadata": {"zarr_consolidated_format": 1, "metadata": metadata},
-            RECORD: record | {"tile": self.tile, "tally": tally, "notes": self.notes},
-        }
-        arrays = {"overview.npy": buffer.getvalue(), "x/0": x.tobytes(), "y/0": y.tobytes(), "spatial_ref/0": bytes(4)}
-        for name, content in (arrays | {name: json.dumps(d).encode() for name, d in documents.items()}).items():
-            self.folder.write(name, content)
+        record = {"name": self.name, "grid": asdict(self.grid), "legend": self.legend.to_attrs()}
+        documents = metadata | {".zmetadata": {"zarr_consolidated_format": 1, "metadata": metadata}}
+        files = {_OVERVIEW: buffer.getvalue(), "x/0": x.tobytes(), "y/0": y.tobytes(), "spatial_ref/0": bytes(4)}
+        files |= {name: json.dumps(document).encode() for name, document in documents.items()}
+        write_record(self.folder, files, record | {"tile": self.tile, "tally": tally, "notes": self.notes})
 
     def _zarr_metadata(self) -> dict[str, Any]:
         import pyproj

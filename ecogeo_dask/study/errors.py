@@ -4,9 +4,10 @@ import difflib
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from pathlib import PurePath
 
 
@@ -28,7 +29,7 @@ _folder: ContextVar[str] = ContextVar("folder", default="")
 
 def note(text: str) -> None:
     """Record what was dropped, repaired or assumed: in the report during a run, else as a warning."""
-    notes, text = _notes.get(), with_relative_paths(text)
+    notes, text = _notes.get(), path_shortener()(text)
     if notes is None:
         warnings.warn(text, StudyNote, stacklevel=2)
     elif text not in notes:
@@ -56,8 +57,12 @@ def noting_paths_from(folder: str) -> Iterator[None]:
         _folder.reset(token)
 
 
-def with_relative_paths(text: str) -> str:
-    folder = PurePath(_folder.get())
+def path_shortener() -> Callable[[str], str]:
+    """What `note` does to the paths in a text, in a form that a task can take along."""
+    return partial(_from_folder, PurePath(_folder.get()))
+
+
+def _from_folder(folder: PurePath, text: str) -> str:
     if folder.is_absolute():
         for steps, start in enumerate([folder, *folder.parents][:-1]):
             text = re.sub(r"(?<![^\s'\"(])(file://)?" + re.escape(f"{start}{os.sep}"), "../" * steps, text)

@@ -27,8 +27,9 @@ def load_study(path: str | os.PathLike[str]) -> Study:
 
 def parse_study(content: bytes, path: str, folder: str) -> Study:
     """A study from a file's bytes. `folder`, a path or a URL, is where its relative paths start."""
+    stem = os.path.splitext(os.path.basename(path))[0]
     try:
-        return Study.model_validate(_document(content, path), context={"folder": folder})
+        return Study.model_validate(_document(content, path), context={"folder": folder, "stem": stem})
     except ValidationError as error:
         raise StudyError(f"{path}: {describe(error)}") from None
 

@@ -63,9 +63,24 @@ class Study(Section):
     maps: MapSettings = Field(default_factory=MapSettings)
 
     _folder: str = PrivateAttr("")
+    _stem: str = PrivateAttr("study")
 
     def model_post_init(self, context: Any) -> None:
         self._folder = (context or {}).get("folder", "")
+        self._stem = (context or {}).get("stem", self._stem)
+
+    @property
+    def sources(self) -> dict[str, Any]:
+        """The sections that name files, by their keys."""
+        sections: dict[str, Any] = {"grid.boundary": self.grid.boundary, "grid.units": self.grid.units}
+        sections |= {f"factors.{name}": factor for name, factor in self.factors.items()}
+        sections |= {"labels": self.labels, "zones.by": self.zones.by}
+        return {key: section for key, section in sections.items() if getattr(section, "source", None)}
+
+    @property
+    def stem(self) -> str:
+        """The study file's name, without its suffix."""
+        return self._stem
 
     @property
     def folder(self) -> str:

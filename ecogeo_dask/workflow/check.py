@@ -27,8 +27,8 @@ from ecogeo_dask.workflow.checking.rehearsal import try_inventory, try_params, t
 from ecogeo_dask.workflow.inputs import Inputs
 from ecogeo_dask.workflow.job import Job
 from ecogeo_dask.workflow.output import Output
-from ecogeo_dask.workflow.pipeline import MAIN_FILES, Place
-from ecogeo_dask.workflow.site import check_source, sources_of
+from ecogeo_dask.workflow.pipeline import MAIN_FILES, Place, output_folder, refuse_own_outputs
+from ecogeo_dask.workflow.site import check_source
 from ecogeo_dask.workflow.sizing import nearest_existing
 from ecogeo_dask.workflow.stages.preflight import check_size, region_m2
 
@@ -74,7 +74,7 @@ def check(study: Study | Place, out: Place | None = None) -> Checked:
     loaded, found.problems = (study, []) if isinstance(study, Study) else salvage_study(study)
     if loaded:
         with collecting_notes() as found.notes:
-            _check(loaded, Folder.at(out or os.path.join(loaded.folder, "results")), found)
+            _check(loaded, output_folder(loaded, out), found)
     return found
 
 
@@ -82,11 +82,14 @@ def _check(study: Study, folder: Folder, found: Checked) -> None:
     if not study.labels and found.ok:
         note("The study has no [labels]: it serves `ecogeo predict` and `ecogeo run --until factors`.")
     inputs = Inputs(study)
-    for key, section in sources_of(study).items():
+    for key, section in study.sources.items():
         with found.trying(key):
             check_source(key, section)
             inputs.key(key, section)
-    job = _placed(study, inputs, _output(folder, found), found)
+    output = _output(folder, found)
+    with found.trying("--out"):
+        refuse_own_outputs(output, inputs)
+    job = _placed(study, inputs, output, found)
     if job:
         _check_on_grid(job, found)
     else:
@@ -147,7 +150,7 @@ def _sound_part(study: Study, found: Checked) -> Study:
 
 def _open_each(study: Study, found: Checked) -> None:
     """With no grid, files can still be at fault by themselves."""
-    for key, section in sources_of(study).items():
+    for key, section in study.sources.items():
         if not found.faults(key):
             with found.trying(key), blaming(key):
                 if not _source_grid(section):

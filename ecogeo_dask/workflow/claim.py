@@ -14,6 +14,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import psutil
 
@@ -33,17 +34,19 @@ def claimed(folder: Folder) -> Iterator[str]:
     owner = {"host": socket.gethostname(), "pid": process.pid, "started": process.create_time()}
     renewals = itertools.count()
 
-    def write() -> None:
+    hasty = replace(folder, retries=False)  # the run itself waits for a failing store, and reports it
+
+    def write(folder: Folder) -> None:
         folder.write(name, json.dumps(owner | {"renewal": next(renewals)}).encode())
 
     def renew() -> None:
         while not released.wait(RENEWAL_SECONDS):
-            with suppress(OSError):  # the run itself meets and reports a failing store
-                write()
+            with suppress(OSError):
+                write(hasty)
 
     _held.add(name)
     for last_try in (False, False, True):
-        write()
+        write(folder)
         rivals = [other for other in folder.names() if other.startswith(PREFIX) and other != name]
         if not any(_is_alive(folder, other) for other in rivals):
             break
@@ -62,7 +65,7 @@ def claimed(folder: Folder) -> Iterator[str]:
         released.set()
         renewer.join()
         with suppress(OSError):
-            folder.remove(name)
+            hasty.remove(name)
 
 
 def _is_running(pid: int, started: float) -> bool:
@@ -77,7 +80,9 @@ def _is_alive(folder: Folder, name: str) -> bool:
     content = folder.get(name)
     if content is None:
         return False
-    owner = json.loads(content or "{}")
+    owner = {}
+    with suppress(ValueError):  # a power cut may leave it unwritten
+        owner = json.loads(content)
     if owner.get("host") == socket.gethostname():
         # A failing store may have kept this very process from removing an earlier claim.
         if name in _held if owner["pid"] == os.getpid() else _is_running(owner["pid"], owner["started"]):

@@ -10,14 +10,14 @@ import numpy as np
 
 from ecogeo_dask.factors import terrain
 from ecogeo_dask.factors.disaggregation import disaggregate
-from ecogeo_dask.factors.hydrology.routing import route
+from ecogeo_dask.factors.hydrology.routing import discard_if_cut_short, route
 from ecogeo_dask.factors.hydrology.wetness import Spi, Twi
 from ecogeo_dask.factors.indices import normalised_difference
 from ecogeo_dask.factors.interpolation import Idw
 from ecogeo_dask.factors.neighbourhood import Relief, Tpi
 from ecogeo_dask.factors.proximity import Density, Distance
 from ecogeo_dask.raster.grid import Window
-from ecogeo_dask.raster.layer import Layer, Remembered
+from ecogeo_dask.raster.layer import Layer, Remembered, Unnoted
 from ecogeo_dask.sources.files import expand, file_type
 from ecogeo_dask.sources.polygons import Region, open_polygons
 from ecogeo_dask.sources.rasters import open_raster
@@ -57,7 +57,7 @@ class Builder:
         layer = self.layer(name)
         if layer.legend.scale != "continuous":
             raise StudyError(f"it derives from {name!r}, which is {layer.legend.scale}. Name a continuous factor.")
-        return layer
+        return Unnoted(layer)
 
     def is_elevation(self, factor: Any) -> bool:
         factors = self.job.study.factors
@@ -79,6 +79,7 @@ class Builder:
         """One routing serves catchment area, TWI and SPI."""
         if name not in self._routed:
             folder = self.job.store.work(routing_entry(self.job, name))
+            discard_if_cut_short(folder)
             self._routed[name] = Remembered(
                 route(self.parent(name), self.routing_extent(name), folder, self.job.tile), 0
             )

@@ -9,10 +9,11 @@ from ecogeo_dask.workflow.job import Job
 from ecogeo_dask.workflow.stages.explanations import explain_sample, map_drivers
 from ecogeo_dask.workflow.stages.factors import build_factors
 from ecogeo_dask.workflow.stages.maps import draw_zones, predict_maps, write_maps, write_places
-from ecogeo_dask.workflow.stages.model import check_saved_model, described, fit_model, report_unseen_classes
+from ecogeo_dask.workflow.stages.model import fit_model, report_unseen_classes
 from ecogeo_dask.workflow.stages.preflight import preflight
 from ecogeo_dask.workflow.stages.report import write_report
 from ecogeo_dask.workflow.stages.samples import draw_samples
+from ecogeo_dask.workflow.stages.transfer import check_ranges, check_saved_model, described
 
 
 def stages(job: Job, until: str, model: Model | None) -> Iterator[str]:
@@ -31,9 +32,11 @@ def stages(job: Job, until: str, model: Model | None) -> Iterator[str]:
         yield "samples"
 
         training = fit_model(job, samples, cube)
-        model = described(job, training.model)
+        model = described(job, training.model, samples)
         samples.insert(3, "fold", training.folds)
         _publish(job, "samples.csv", as_csv(samples))
+    else:
+        check_ranges(job, model, cube)
     job.summary["model"] = model.name
     report_unseen_classes(job, model)
     _publish(job, "model.ecogeo", model.to_bytes())
@@ -52,4 +55,4 @@ def stages(job: Job, until: str, model: Model | None) -> Iterator[str]:
 
 
 def _publish(job: Job, name: str, content: bytes) -> None:
-    job.output.publish_all(digest(content), {name: content})
+    job.output.publish_all(digest(content), {name: content}, synced=True)

@@ -4,9 +4,10 @@ import errno
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
-from ecogeo_dask.raster.folder import Folder, is_remote, shown
+from ecogeo_dask.raster.folder import Damaged, Folder, is_remote, shown
 from ecogeo_dask.study.errors import StudyError
 
 FORMAT = 1
@@ -42,8 +43,8 @@ def read_document(folder: Folder, name: str) -> dict[str, Any] | None:
         document = json.loads(content)
         newer = document["format"] > FORMAT
     except (ValueError, KeyError, TypeError):
-        raise StudyError(
-            f"{shown(folder.path(name))} is damaged or not ours. Move it, or choose another folder."
+        raise Damaged(
+            f"{shown(folder.path(name))} is damaged or not ours. Move it and run the study, or choose another folder."
         ) from None
     if newer:
         raise StudyError(f"{shown(folder.url)} was written by a newer ecogeo-dask. Upgrade, or choose another folder.")
@@ -53,8 +54,9 @@ def read_document(folder: Folder, name: str) -> dict[str, Any] | None:
 class Output:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        # Each file's key. It is None while the file is being replaced.
-        self._keys: dict[str, str | None] = (read_document(folder, MANIFEST) or {"files": {}})["files"]
+        manifest = read_document(folder, MANIFEST) or {"files": {}}
+        self._keys: dict[str, str | None] = manifest["files"]  # None while a file is being replaced
+        self._sizes: dict[str, int] = manifest.get("sizes", {})
         self.files: list[str] = []  # those of this run
 
     def absent(self, names: Iterable[str]) -> list[str]:
@@ -65,6 +67,11 @@ class Output:
             for name in (self.folder / parent if parent else self.folder).names()
         }
         return [name for name in names if name not in there]
+
+    def intact(self, names: Iterable[str]) -> bool:
+        """Whether these files of ours are there, and none was cut short by a power cut."""
+        sizes = {name: self._sizes.get(name, 0) for name in names}
+        return not self.absent(sizes) and not self.folder.cut_short(sizes)
 
     def refuse_others(self, names: Iterable[str]) -> None:
         new = [name for name in names if name not in self._keys]
@@ -81,16 +88,16 @@ class Output:
 
     def holds(self, key: str, names: Iterable[str]) -> bool:
         names = list(names)
-        return all(self._keys.get(name) == key for name in names) and not self.absent(names)
+        return all(self._keys.get(name) == key for name in names) and self.intact(names)
 
     def publish(self, name: str, key: str, write: Callable[[], None]) -> None:
         """Have `write` make a file, unless it is there under this key."""
         self._publish([name], key, write)
 
-    def publish_all(self, key: str, contents: Mapping[str, bytes]) -> None:
+    def publish_all(self, key: str, contents: Mapping[str, bytes], synced: bool = False) -> None:
         def write() -> None:
             for name, content in contents.items():
-                self.folder.write(name, content)
+                self.folder.write(name, content, synced=synced)
 
         self._publish(list(contents), key, write)
 
@@ -101,6 +108,8 @@ class Output:
             self.folder.remove(SUMMARY)  # it must never describe the files of another run
             self._record(dict.fromkeys(names))
             write()
+            if not is_remote(self.folder.url):
+                self._sizes |= {name: os.path.getsize(self.folder.path(name)) for name in names}
             self._record(dict.fromkeys(names, key))
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
@@ -109,7 +118,9 @@ class Output:
         self.folder.write(SUMMARY, json.dumps(summary, indent=1, ensure_ascii=False, allow_nan=False).encode())
 
     def summary(self) -> dict[str, Any] | None:
-        return read_document(self.folder, SUMMARY) if SUMMARY in self._keys else None
+        with suppress(Damaged):  # it is ours, and is made again
+            return read_document(self.folder, SUMMARY) if SUMMARY in self._keys else None
+        return None
 
     @property
     def outdated(self) -> list[str]:
@@ -125,4 +136,6 @@ class Output:
 
     def _record(self, keys: Mapping[str, str | None]) -> None:
         self._keys |= keys
-        self.folder.write(MANIFEST, json.dumps({"format": FORMAT, "files": self._keys}, indent=1).encode())
+        sizes = {name: size for name, size in self._sizes.items() if self._keys.get(name)}
+        manifest = json.dumps({"format": FORMAT, "files": self._keys, "sizes": sizes}, indent=1)
+        self.folder.write(MANIFEST, manifest.encode(), synced=True)  # nothing else says which files are ours

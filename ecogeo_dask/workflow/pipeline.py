@@ -1,13 +1,17 @@
 """`run`: hold the output folder, carry out the stages that are not done, and record the run."""
 
+import glob
 import os
+import re
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ecogeo_dask.raster.folder import Folder, is_remote, on_storage, shown
+from ecogeo_dask.raster.folder import Folder, shown
+from ecogeo_dask.raster.records import finished_record
+from ecogeo_dask.raster.store import work_folder
 from ecogeo_dask.raster.stored import StoredLayer
-from ecogeo_dask.study.errors import StudyError, blaming, collecting_notes, note, noting_paths_from, suggestion
+from ecogeo_dask.study.errors import StudyError, collecting_notes, note, noting_paths_from, suggestion
 from ecogeo_dask.study.load import load_study
 from ecogeo_dask.study.schema import Study
 from ecogeo_dask.workflow.claim import claimed
@@ -36,7 +40,8 @@ def run(
     """Run or resume a study, up to the stage `until`, on the active Dask client or else on this machine's threads.
 
     `out` is a folder or a URL, by default `results` beside the study file. With a saved `model`, nothing is
-    trained and the study needs no labels. `after_stage` is called with the name of each stage carried out.
+    trained and the study needs no labels; if `results` holds a trained run, the default is then
+    `predictions/<name of the study file>`. `after_stage` is called with the name of each stage carried out.
     """
     study = study if isinstance(study, Study) else load_study(study)
     if until not in STAGES:
@@ -48,11 +53,16 @@ def run(
     keys = {"study": inputs.whole()}
     if until != "factors":
         keys["learning"] = digest(saved.to_bytes()) if saved else inputs.key("labels", study.labels)
-    folder = writable(Folder.at(out or os.path.join(study.folder, "results")))
+    folder = writable(output_folder(study, out, predicts=saved is not None))
     with claimed(folder) as claim:
         output = Output(folder)
         output.refuse_others(MAIN_FILES)
-        _refuse_losses(output, inputs, predicts=saved is not None)
+        refuse_own_outputs(output, inputs)
+        if saved and _is_trained(output):
+            raise StudyError(
+                f"{shown(folder.url)} holds a trained run, whose maps, samples and scores a prediction would replace. "
+                "Choose another folder with --out, or give none."
+            )
         summary = output.summary()
         if (
             summary
@@ -72,32 +82,43 @@ def run(
     return Results(folder, summary)
 
 
+def output_folder(study: Study, out: Place | None, predicts: bool = False) -> Folder:
+    folder = Folder.at(out or os.path.join(study.folder, "results"))
+    if predicts and not out and os.path.isdir(folder.url) and _is_trained(Output(folder)):
+        return Folder.at(os.path.join(study.folder, "predictions", study.stem))
+    return folder
+
+
+def _is_trained(output: Output) -> bool:
+    return bool(output.owned([output.folder.path("samples.csv")]))
+
+
 def _saved_model(model: "Model | Place | None") -> "Model | None":
     if not isinstance(model, str | os.PathLike):
         return model
-    from ecogeo_dask.engine.storage import load_model, model_from_bytes
+    from ecogeo_dask.engine.storage import load_model
 
-    if not is_remote(url := os.fspath(model)):
-        return load_model(url.removeprefix("file://"))
-    with blaming(shown(url)):
-        try:
-            return model_from_bytes(on_storage(url, lambda fs, path: fs.cat_file(path)))
-        except (FileNotFoundError, PermissionError):
-            raise StudyError("nothing can be read there. Check the address and your credentials.") from None
+    return load_model(model)
 
 
-def _refuse_losses(output: Output, inputs: Inputs, predicts: bool) -> None:
-    """A run replaces or removes our earlier files, and these two cases would not expect it to."""
-    place = shown(output.folder.url)
+def refuse_own_outputs(output: Output, inputs: Inputs) -> None:
+    """A run replaces its earlier files, so the study may neither name one nor have a pattern that would match one."""
+    from fsspec.utils import glob_translate
+
+    study, place = inputs.study, shown(output.folder.url)
+    made = [name for name in MAIN_FILES if name != "cells.gpkg" or study.grid.cell or study.grid.units]
+    for key, section in study.sources.items():
+        for pattern in filter(glob.has_magic, map(inputs.public, section.source)):
+            matches = re.compile(glob_translate(pattern)).match
+            if taken := [name for name in made if matches(inputs.public(output.folder.path(name)))]:
+                raise StudyError(
+                    f"{key}: {pattern} also takes in {', '.join(taken)}, which the run writes to {place}. "
+                    "Narrow the pattern, or choose another folder with --out."
+                )
     if read := output.owned(inputs.fingerprints):
         raise StudyError(
             f"The study reads {', '.join(read)} from {place}, where this run would replace it. Copy it elsewhere "
             "and name the copy, or choose another folder with --out."
-        )
-    if predicts and output.owned([output.folder.path("samples.csv")]):
-        raise StudyError(
-            f"{place} holds a trained run, whose maps, samples and scores a prediction would replace. "
-            "Choose another folder with --out."
         )
 
 
@@ -105,10 +126,9 @@ def _is_whole(output: Output, summary: dict[str, Any]) -> bool:
     """Whether all that a finished run left is still there."""
     layers = output.folder / LAYERS
     entries = {entry for group in summary["layers"].values() for entry in group.values()}
-    records = {f"{entry}.work" for entry in summary.get("stored", {}).values()}
     return (
-        not output.absent(summary["files"])
-        and records <= layers.names()
+        output.intact(summary["files"])
+        and all(finished_record(work_folder(layers, name)) for name in summary.get("stored", {}).values())
         and all(StoredLayer.finished(layers / entry) for entry in entries)
     )
 

@@ -70,7 +70,7 @@ def stage(client: "Client", files: Sequence[str], folder_for: Callable[[str], Fo
     folder = folder_for(f"inputs-{digest(list(names.values()), list(marks.values()))}")
 
     def upload(file: str) -> None:
-        if not folder.has(names[file]):
+        if not folder.has(names[file]) or folder.cut_short({names[file]: os.path.getsize(file)}):
             with folder.creating(names[file]) as draft:
                 shutil.copyfile(file, draft)
 

@@ -3,7 +3,8 @@
 import io
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from ecogeo_dask.raster.folder import Folder, is_remote, shown
 from ecogeo_dask.raster.layer import Layer
+from ecogeo_dask.raster.store import read_files, work_folder
 from ecogeo_dask.raster.stored import StoredLayer
 from ecogeo_dask.study.errors import StudyError
 from ecogeo_dask.workflow.output import LAYERS, SUMMARY, read_document
@@ -102,7 +104,7 @@ class Results:
         table = samples_table(self.stored_files("samples"), self.layers("cube"))
         if "model" in self.summary["stored"]:
             # Not from samples.csv, which its reader may have sorted or saved again.
-            with np.load(io.BytesIO(self._stored("model").read("probabilities.npz"))) as arrays:
+            with np.load(io.BytesIO(self.stored_files("model", "probabilities.npz")["probabilities.npz"])) as arrays:
                 table.insert(3, "fold", arrays["folds"].astype(np.int64))
         return table
 
@@ -138,16 +140,20 @@ class Results:
 
     def layers(self, group: str) -> dict[str, StoredLayer]:
         """The stored `factors` (on pixels), `cube`, `maps` or `rasters` (the maps, georeferenced)."""
-        try:
+        with self._from_layers() as layers:
             entries = self.summary["layers"].get(group, {})
-            return {name: StoredLayer.open(self.folder / LAYERS / entry) for name, entry in entries.items()}
+            return {name: StoredLayer.open(layers / entry) for name, entry in entries.items()}
+
+    def stored_files(self, name: str, *only: str) -> dict[str, bytes]:
+        with self._from_layers() as layers:
+            return read_files(work_folder(layers, self.summary["stored"][name]), *only)
+
+    @contextmanager
+    def _from_layers(self) -> Iterator[Folder]:
+        try:
+            yield self.folder / LAYERS
         except FileNotFoundError:
             raise StudyError(f"Layers are gone from {shown(self.folder.path(LAYERS))}. Run the study again.") from None
-
-    def stored_files(self, name: str) -> dict[str, bytes]:
-        from ecogeo_dask.raster.store import read_files
-
-        return read_files(self._stored(name))[0]
 
     def findings(self) -> "Findings":
         """What the report is drawn from."""
@@ -168,9 +174,6 @@ class Results:
         from ecogeo_dask.report.page import notebook_summary
 
         return notebook_summary(self.summary)
-
-    def _stored(self, name: str) -> Folder:
-        return self.folder / LAYERS / f"{self.summary['stored'][name]}.work"
 
     def _dataset(self, group: str, names: list[str] | None = None) -> "xr.Dataset":
         import xarray as xr

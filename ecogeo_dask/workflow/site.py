@@ -33,14 +33,6 @@ class Site:
         return digest(asdict(self.grid), shapely.to_wkb(self.support.region.geometry))
 
 
-def sources_of(study: Study) -> dict[str, Any]:
-    """The sections that name files, by their keys."""
-    sections: dict[str, Any] = {"grid.boundary": study.grid.boundary, "grid.units": study.grid.units}
-    sections |= {f"factors.{name}": factor for name, factor in study.factors.items()}
-    sections |= {"labels": study.labels, "zones.by": study.zones.by}
-    return {key: section for key, section in sections.items() if getattr(section, "source", None)}
-
-
 def check_source(key: str, section: Any) -> None:
     """Its files must be there, and heed its keys."""
     with blaming(key):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ecogeo_dask.raster.folder import PARTIAL, Folder, filesystem, is_remote, shown
 from ecogeo_dask.raster.layer import Layer, Resampled
+from ecogeo_dask.raster.store import ENTRY
 from ecogeo_dask.sources.files import fingerprint
 from ecogeo_dask.study.errors import StudyError, suggestion
 from ecogeo_dask.study.recipes import RECIPES
@@ -49,8 +50,6 @@ def _destination(url: str, results: Results) -> tuple[Folder, str]:
 
 def clean(out: str | os.PathLike[str]) -> tuple[int, int]:
     """Remove the stored layers that the latest run does not use. Gives their number and their bytes."""
-    from ecogeo_dask.raster.store import ENTRY
-
     with claimed(folder := open_results(out).folder):
         layers, used = folder / LAYERS, open_results(out).summary["entries"]
         unused = [entry for entry in layers.names() if ENTRY.fullmatch(entry) and entry not in used]

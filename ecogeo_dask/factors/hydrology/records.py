@@ -4,9 +4,11 @@ A file is a line of JSON with each array's type, shape and packed size, then the
 """
 
 import json
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,16 @@ def load(folder: Folder, name: str, only: Collection[str] | None = None) -> Reco
                 _codec().decode(memoryview(content)[start : start + size], out=record[key])
         start += size
     return record
+
+
+def is_whole(path: Path) -> bool:
+    """Whether a local file is as long as its first line says. It is not synced, so a power cut may leave it short."""
+    with path.open("rb") as file:
+        try:
+            header = json.loads(file.readline())
+        except ValueError:
+            return False
+        return file.tell() + sum(size for _, _, size in header.values()) == file.seek(0, os.SEEK_END)
 
 
 def saved(folder: Folder, tiles: Collection[Window]) -> Iterator[tuple[Window, Record]]:

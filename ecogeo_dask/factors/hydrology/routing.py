@@ -15,16 +15,17 @@ in about the time it would take to unpack them. Every pass saves by tile, and so
 import json
 from collections.abc import Callable, Container, Iterator
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 
 from ecogeo_dask.factors.hydrology import accumulation, depressions, directions
 from ecogeo_dask.factors.hydrology.depressions import Saddles
 from ecogeo_dask.factors.hydrology.frames import frame_of
-from ecogeo_dask.factors.hydrology.records import Record, computed, load, name_of, resumed, save, saved
+from ecogeo_dask.factors.hydrology.records import Record, computed, is_whole, load, name_of, resumed, save, saved
 from ecogeo_dask.factors.hydrology.results import Catchment, Filled, Tiled
 from ecogeo_dask.factors.hydrology.seams import Seams
-from ecogeo_dask.raster.folder import Folder
+from ecogeo_dask.raster.folder import PARTIAL, Folder, is_remote
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer
 
@@ -40,12 +41,20 @@ def route(dem: Layer, extent: Window, folder: Folder, tile: int) -> Catchment:
     """
     if _FINISHED not in folder.names():
         _route(dem, Seams(extent, tile), _work(folder, tile), folder / f"tiles-{tile}")
-        folder.write(_FINISHED, json.dumps({"tile": tile}).encode())
+        folder.write(_FINISHED, json.dumps({"tile": tile}).encode(), synced=True)
     tile = json.loads(folder.read(_FINISHED))["tile"]
     for name in folder.names():
         if name == "work" or (name.startswith("tiles-") and name != f"tiles-{tile}"):
             folder.remove(name)
     return Catchment(dem.grid, extent, tile, folder / f"tiles-{tile}")
+
+
+def discard_if_cut_short(folder: Folder) -> None:
+    """Each pass builds on those before, so a routing with one damaged record starts again."""
+    paths = () if is_remote(folder.url) else Path(folder.url).glob("*/**/*")
+    if not all(is_whole(path) for path in paths if path.is_file() and path.suffix != PARTIAL):
+        for name in sorted(folder.names(), key=lambda name: name != _FINISHED):
+            folder.remove(name)
 
 
 def fill(dem: Layer, extent: Window, folder: Folder, tile: int) -> Tiled:

@@ -4,7 +4,8 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 
-from ecogeo_dask.raster.stored import RECORD
+from ecogeo_dask.raster.records import finished_record
+from ecogeo_dask.raster.store import work_folder
 from ecogeo_dask.study.schema import Study
 from ecogeo_dask.workflow.job import Job
 from ecogeo_dask.workflow.sizing import IDLE_WORKER_BYTES, ROUTED_KINDS, task_bytes
@@ -38,11 +39,11 @@ def computed(job: Job) -> dict[str, Any]:
     }
     keys = {"samples": samples_key(job), "model": training_key(job)} if study.labels else {}
     found |= dict.fromkeys(("samples", "model"), False)
-    found |= {stage: RECORD in (store.folder / f"{stage}-{key}.work").names() for stage, key in keys.items()}
+    found |= {stage: bool(finished_record(work_folder(store.folder, f"{stage}-{key}"))) for stage, key in keys.items()}
     summary = job.output.summary()
     same = summary and found["model"] and summary["keys"]["study"] == job.inputs.whole()
     same = same and summary and summary["keys"].get("learning") == job.inputs.key("labels", study.labels)
-    current = summary["stages"] if summary and same and not job.output.absent(summary["files"]) else ()
+    current = summary["stages"] if summary and same and job.output.intact(summary["files"]) else ()
     return found | {stage: stage in current for stage in ("maps", "report")}
 
 

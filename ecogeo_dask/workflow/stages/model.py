@@ -1,4 +1,4 @@
-"""The stage `model`: validate and fit, or take a saved model and check that it suits the study."""
+"""The stage `model`: validate and fit."""
 
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ from ecogeo_dask.engine.model import Model
 from ecogeo_dask.learn.training import Training, train
 from ecogeo_dask.maps.cube import as_table, complete
 from ecogeo_dask.raster.folder import Folder
+from ecogeo_dask.raster.store import work_folder
 from ecogeo_dask.study.errors import StudyError, blaming, km2_text, listing, note
 from ecogeo_dask.workflow.inputs import digest, versions
 from ecogeo_dask.workflow.job import Job, Stored
 from ecogeo_dask.workflow.stages.samples import samples_key
 
 AREA_ROWS = 200_000
-_SCALES = {"categorical": "categorical", "aspect": "circular"}
 
 
 def training_key(job: Job) -> str:
@@ -30,7 +30,7 @@ def fit_model(job: Job, samples: pd.DataFrame, cube: Stored) -> Training:
     study = job.study
 
     def make() -> dict[str, bytes]:
-        fits = _Files(job.store.folder / f"fits-{digest(versions())}.work")
+        fits = _Files(work_folder(job.store.folder, f"fits-{digest(versions())}"))
         rules = job.summary["samples"]["rule_factors"]
         area = area_sample(job, cube, study.predictors)
         return train(
@@ -43,13 +43,6 @@ def fit_model(job: Job, samples: pd.DataFrame, cube: Stored) -> Training:
     return training
 
 
-def described(job: Job, model: Model) -> Model:
-    """The model with what another study must match to use it."""
-    support = job.site.support
-    kinds = {feature.name: job.study.factors[feature.name].kind for feature in model.features}
-    return model.with_metadata(recipe=job.study.recipe, kinds=kinds, support=support.name, spacing=support.spacing)
-
-
 def area_sample(job: Job, cube: Stored, names: list[str]) -> pd.DataFrame:
     """Places spread over the scored area, with their factors and weights: all of them in a small study."""
     columns = {name: cube[name].overview().values for name in names} | {"weight": job.weights.overview().values}
@@ -60,34 +53,6 @@ def area_sample(job: Job, cube: Stored, names: list[str]) -> pd.DataFrame:
     x, y = job.site.support.centres(rows * job.weights.step, cols * job.weights.step)
     picked = {"x": x, "y": y} | {name: values.ravel()[places] for name, values in columns.items()}
     return as_table(picked, {name: cube[name].legend for name in names})
-
-
-def check_saved_model(job: Job, model: Model) -> None:
-    factors, support, known = job.study.factors, job.site.support, model.metadata
-    if (recipe := known.get("recipe", job.study.recipe)) != job.study.recipe:
-        raise StudyError(
-            f"recipe: the model was trained for {recipe!r}, and this study's is {job.study.recipe!r}, in which a high "
-            f'score means the opposite. Set recipe = "{recipe}".'
-        )
-    if absent := [feature.name for feature in model.features if feature.name not in factors]:
-        raise StudyError(
-            f"factors: the model needs {listing(absent)}, and the study has {listing(factors)}. Add what is missing, "
-            "under the model's names."
-        )
-    for feature in model.features:
-        kind, trained = factors[feature.name].kind, known.get("kinds", {}).get(feature.name)
-        if (kind != trained) if trained else (_SCALES.get(kind, "continuous") != feature.scale):
-            raise StudyError(
-                f"factors.{feature.name}: it is of the kind {kind!r}, and the model was trained on "
-                f"{trained or feature.scale!r}. Define it as in the model's study."
-            )
-    name, spacing = known.get("support", support.name), known.get("spacing", support.spacing)
-    if name != support.name or (name != "units" and abs(spacing / support.spacing - 1) > 0.01):
-        remedy = {"pixels": f"resolution = {spacing:g}", "cells": f"cell = {spacing:g}"}.get(name, "units")
-        raise StudyError(
-            f"grid: the model was trained on {name} of {spacing:g} m, and this study has {support.name} of "
-            f"{support.spacing:g} m, where the same factors take other values. Set [grid] {remedy}."
-        )
 
 
 def report_unseen_classes(job: Job, model: Model) -> None:

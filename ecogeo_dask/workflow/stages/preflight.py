@@ -10,12 +10,12 @@ from ecogeo_dask.study.limits import MAX_CELLS_IN_TABLE
 from ecogeo_dask.study.recipes import RECIPES
 from ecogeo_dask.study.sections import FileLabels
 from ecogeo_dask.workflow.job import Job
-from ecogeo_dask.workflow.site import check_source, sources_of
+from ecogeo_dask.workflow.site import check_source
 from ecogeo_dask.workflow.sizing import refuse_if_too_large, stored_bytes
 
 
 def preflight(job: Job, until: str, trains: bool) -> None:
-    for key, section in sources_of(job.study).items():
+    for key, section in job.study.sources.items():
         if key != "labels" or (trains and until != "factors"):
             check_source(key, section)
     check_size(job, maps=until in ("maps", "report"))
