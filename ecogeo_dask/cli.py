@@ -28,6 +28,7 @@ Workers = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help=
 Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="For each worker, such as 2GiB.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Compute on this Dask cluster.")]
 Tile = Annotated[int | None, typer.Option(metavar="PIXELS", help="The side of a tile. It never changes the result.")]
+_PREDICTION_FOLDER = "By default, results/ beside the study file or, if that holds a trained run, predictions/STUDY/."
 Stage = Literal["factors", "samples", "model", "maps", "report"]
 
 
@@ -101,7 +102,7 @@ def run(
 def predict(
     study: StudyFile,
     model: Annotated[str, typer.Option(metavar="FILE", help="A model.ecogeo of an earlier run.")],
-    out: Out = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR_OR_URL", help=_PREDICTION_FOLDER)] = None,
     workers: Workers = None,
     memory: Memory = None,
     scheduler: Scheduler = None,

@@ -110,10 +110,20 @@ def _on_threads(call: Callable[[Any], Any]) -> Iterator[tuple[Callable[[Any], An
     from threadpoolctl import threadpool_limits
 
     threads = thread_count()
-    pool = ThreadPoolExecutor(threads)
+    pool, failures = ThreadPoolExecutor(threads), list[OSError]()
+
+    def attempt(batch: list[Any]) -> tuple[list[Any], list[str], float]:
+        if failures:  # each later batch would wait for the same dead store
+            raise failures[0]
+        try:
+            return _attempt(call, batch)
+        except OSError as error:
+            failures.append(error)
+            raise
+
     try:
         with one_blas_thread, threadpool_limits(1):
-            yield lambda batch: pool.submit(_attempt, call, batch), threads
+            yield lambda batch: pool.submit(attempt, batch), threads
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -162,17 +172,24 @@ def _attempt(call: Callable[[Any], Result], batch: list[Any]) -> tuple[list[Resu
 
 
 def retrying(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Call a function that reads or writes, again after a wait if the storage fails in a way that may pass."""
+    """Call a function that reads or writes, again after a wait if the storage fails in a way that may pass.
+
+    Of nested calls the innermost does the waiting, and those around it pass its failure on.
+    """
     for wait in RETRY_WAITS:
         try:
             return function(*arguments)
         except (FileNotFoundError, PermissionError, NotADirectoryError, IsADirectoryError):
             raise
         except OSError as error:
-            if error.errno in _LASTING_ERRORS:
+            if error.errno in _LASTING_ERRORS or hasattr(error, "retried"):
                 raise
             time.sleep(wait)
-    return function(*arguments)
+    try:
+        return function(*arguments)
+    except OSError as error:
+        vars(error)["retried"] = True
+        raise
 
 
 def _keep_freed_memory() -> None:

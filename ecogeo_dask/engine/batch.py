@@ -10,6 +10,7 @@ import numpy as np
 
 from ecogeo_dask.engine.columns import Column, Feature, class_name
 from ecogeo_dask.engine.encoding import sine_cosine
+from ecogeo_dask.raster.layer import frozen
 from ecogeo_dask.study.errors import StudyError, listing
 from ecogeo_dask.study.scales import Legend
 
@@ -43,15 +44,8 @@ class Batch:
         if not column.steps:
             return self.parts[column.feature, column.part]
         if column not in self._encoded:
-            self._encoded[column] = _read_only(column.encode(self.parts[column.feature, column.part]))
+            self._encoded[column] = frozen(column.encode(self.parts[column.feature, column.part]))
         return self._encoded[column]
-
-
-def _read_only(values: np.ndarray) -> np.ndarray:
-    """Users' arrays may be read-only, and numba would compile each kernel for both kinds."""
-    values = values.view()
-    values.flags.writeable = False
-    return values
 
 
 @dataclass
@@ -120,7 +114,7 @@ class Bound:
             if feature.scale == "circular":
                 numbers["sine"], numbers["cosine"] = sine_cosine(numbers["value"]).T
             for part, values in numbers.items():
-                parts[feature.name, part] = _read_only(np.ascontiguousarray(values, precision))
+                parts[feature.name, part] = frozen(np.ascontiguousarray(values, precision))
         return parts
 
 
@@ -138,7 +132,7 @@ def bind_layers(
 
 def bind_table(features: Sequence[Feature], positions: Sequence[str], table: Any) -> Bound:
     """Bind a DataFrame by name, or rows by the `positions` that the columns had in training."""
-    columns = _columns_of(table, features, positions)
+    columns = columns_of(table, features, positions)
     arrays = []
     binders: dict[str, Binder] = {}
     for feature in features:
@@ -162,7 +156,8 @@ def unnamed(count: int) -> tuple[str, ...]:
     return tuple(f"x{index}" for index in range(count))
 
 
-def _columns_of(table: Any, features: Sequence[Feature], positions: Sequence[str]) -> dict[str, Any]:
+def columns_of(table: Any, features: Sequence[Feature], positions: Sequence[str]) -> dict[str, Any]:
+    """The columns of the training table that this one has, by their names and in their order in training."""
     if hasattr(table, "columns"):
         labels = list(table.columns)
         # LightGBM keeps its columns' names with underscores for spaces.
@@ -172,7 +167,8 @@ def _columns_of(table: Any, features: Sequence[Feature], positions: Sequence[str
         _require(features, list(named))
         if twice := [f.name for f in features if labels.count(named[f.name]) > 1]:
             raise StudyError(f"The table has several columns named {listing(twice)}. Keep one of each.")
-        return {feature.name: table[named[feature.name]] for feature in features}
+        names = [*positions, *(feature.name for feature in features)]
+        return {name: table[named[name]] for name in names if name in named and labels.count(named[name]) == 1}
     rows = np.asarray(table, dtype=None if hasattr(table, "dtype") else object)
     for names in (positions, [feature.name for feature in features]):
         if rows.ndim == 2 and rows.shape[1] == len(names):

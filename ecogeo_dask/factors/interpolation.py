@@ -19,6 +19,7 @@ from ecogeo_dask.raster.layer import Layer
 from ecogeo_dask.sources.geometry import check_near, single_parts
 from ecogeo_dask.sources.numerals import as_numbers
 from ecogeo_dask.study.errors import StudyError, note
+from ecogeo_dask.study.limits import MAX_IDW_NEIGHBOURS, MAX_IDW_POWER
 from ecogeo_dask.study.scales import Legend
 
 _PIXELS = SMALLEST * SMALLEST
@@ -31,10 +32,10 @@ class Idw(Layer):
     """`points` are shapely points, or an array of shape (n, 2)."""
 
     def __init__(self, points: Any, values: Any, grid: Grid, power: float = 2, neighbours: int = 12) -> None:
-        if not (0 < power <= 20 and neighbours >= 1):
+        if not (0 < power <= MAX_IDW_POWER and 1 <= neighbours <= MAX_IDW_NEIGHBOURS):
             raise StudyError(
-                f"`power` is {power} and `neighbours` {neighbours}. Give a power above 0 and up to 20, "
-                "and at least one neighbour."
+                f"`power` is {power} and `neighbours` {neighbours}. Give a power above 0 and up to {MAX_IDW_POWER}, "
+                f"and 1 to {MAX_IDW_NEIGHBOURS} neighbours."
             )
         self.points = _distinct(*_with_values(np.asarray(points), as_numbers(values, "`field`")))
         check_near(np.tile(self.points[:, :2], 2), grid.bounds())

@@ -8,17 +8,17 @@ from ecogeo_dask.jit import inline, kernel
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer
 from ecogeo_dask.study.errors import StudyError, note
+from ecogeo_dask.study.limits import MAX_RADIUS_PIXELS
 from ecogeo_dask.study.scales import Legend
 
-MAX_REACH = 2048  # pixels; a tile is read with this margin
 _STEPS = 2.0**20  # in a metre: heights are summed as whole numbers of these
 
 
 def reach(radius: float, grid: Grid) -> tuple[int, int]:
     """How many rows and columns a window reaches from its centre."""
-    if not 0 < radius <= MAX_REACH * min(grid.dx, grid.dy):
+    if not 0 < radius <= MAX_RADIUS_PIXELS * min(grid.dx, grid.dy):
         raise StudyError(
-            f"The radius must be above 0 and within {MAX_REACH} pixels of {min(grid.dx, grid.dy):g} m, "
+            f"The radius must be above 0 and within {MAX_RADIUS_PIXELS} pixels of {min(grid.dx, grid.dy):g} m, "
             f"but is {radius:g} m. Change `radius`, or use a coarser grid."
         )
     return max(1, int(radius / grid.dy + 1e-6)), max(1, int(radius / grid.dx + 1e-6))

@@ -17,7 +17,8 @@ from ecogeo_dask.engine.model import Model
 from ecogeo_dask.factors.support.pixels import Pixels
 from ecogeo_dask.maps.cube import Columns, Cube, Visit, as_table, complete
 from ecogeo_dask.maps.prediction import PROBABILITY
-from ecogeo_dask.raster.arrays import TILE, grid_of, north_up, pixels
+from ecogeo_dask.raster.arrays import TILE
+from ecogeo_dask.sources.arrays import decoder_of, grid_of, north_up, pixels
 from ecogeo_dask.study.errors import StudyError, listing
 from ecogeo_dask.study.load import describe
 from ecogeo_dask.study.scales import Legend
@@ -169,7 +170,7 @@ class _ArrayCube(Cube):
         super().__init__(Pixels(grid_of(data), None), {}, max(chunked[0][0]) if chunked else TILE)
         self._legends = {str(name): Legend.from_attrs(array.attrs) for name, array in data.data_vars.items()}
         self._legends |= {name: replace(self._legends[name], scale=scale) for name, scale in scales.items()}
-        self._arrays = {name: pixels(data[name]) for name in self._legends}
+        self._arrays = {name: data[name] for name in self._legends}
         self._lazy = bool(chunked)
 
     @property
@@ -182,8 +183,9 @@ class _ArrayCube(Cube):
 
         if not self._lazy:
             whole = self.support.grid.window
-            return (call({n: a[visit[0].within(whole)] for n, a in self._arrays.items()}, visit) for visit in visits)
-        blocks = {name: da.asarray(array).rechunk(self.tile).to_delayed() for name, array in self._arrays.items()}
+            held = [(name, decoder_of(array), array.values) for name, array in self._arrays.items()]
+            return (call({name: decode(a[v[0].within(whole)]) for name, decode, a in held}, v) for v in visits)
+        blocks = {name: da.asarray(pixels(a)).rechunk(self.tile).to_delayed() for name, a in self._arrays.items()}
         tasks = [
             delayed(call)(
                 {name: block[visit[0].top // self.tile, visit[0].left // self.tile] for name, block in blocks.items()},

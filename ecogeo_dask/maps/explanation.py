@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ecogeo_dask.engine.batch import unnamed
+from ecogeo_dask.engine.batch import columns_of
 from ecogeo_dask.engine.columns import class_name
 from ecogeo_dask.engine.model import Model
 from ecogeo_dask.engine.shapley.explainer import Explainer
@@ -63,7 +63,8 @@ def explain(
     explainer = Explainer(model, _background(model, background, matrix.dtype), seed, exact, permutations)
     found = dict(zip((f.name for f in model.features), np.stack(explain_rows(explainer, matrix)).T, strict=True))
     unused = np.where(are_complete(matrix), 0, np.full((2, 1), np.nan)).T
-    factors = _factors(model, rows)
+    columns = columns_of(rows, model.features, model.positions or list(found))  # with those that it does not read
+    factors = {name: pd.Series(column).infer_objects() for name, column in columns.items()}
     values, errors = np.array([found.get(name, unused) for name in factors]).T
     classes = [feature.name for feature in model.features if feature.scale == "categorical"]
     numbers, shown = zip(*(_shown(column, name in classes) for name, column in factors.items()), strict=True)
@@ -109,17 +110,6 @@ def _background(model: Model, table: Any, precision: np.dtype) -> np.ndarray:
     if not complete.all():
         note(f"Background rows dropped for a missing value: {(~complete).sum():,} of {len(rows):,}.")
     return rows[complete]
-
-
-def _factors(model: Model, rows: Any) -> dict[str, pd.Series]:
-    """The columns that the model was trained on, as far as the rows have them, whether it reads them or not."""
-    read = [feature.name for feature in model.features]
-    names, table = list(model.positions or read), pd.DataFrame(rows)
-    columns = {str(label): column for label, column in table.items()}
-    columns = {label.replace(" ", "_"): column for label, column in columns.items()} | columns
-    if not hasattr(rows, "columns") or (tuple(names) == unnamed(table.shape[1]) and not set(read) <= set(columns)):
-        columns = dict(zip(names if len(names) == table.shape[1] else read, (c for _, c in table.items()), strict=True))
-    return {name: columns[name].infer_objects() for name in names if name in columns}
 
 
 def _shown(column: pd.Series, categorical: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import shapely
 from shapely import GeometryType
 
 from ecogeo_dask.raster.grid import Bounds
+from ecogeo_dask.sources import projection
 from ecogeo_dask.study.errors import StudyError, note
 
 _DEGREE = 111_320.0  # metres
@@ -16,16 +17,6 @@ _DEGREE = 111_320.0  # metres
 _POLYGON_STEP, _LINE_STEP = 1_000.0, 10_000.0
 # Degrees from its central meridian beyond which a projection tears shapes apart.
 _REACHES = {"Transverse Mercator": 60.0, "Lambert Azimuthal Equal Area": 150.0}
-
-
-def parse_crs(crs: Any) -> pyproj.CRS:
-    from ecogeo_dask.sources.projection import horizontal  # only the client reprojects, and this loads GDAL
-
-    return horizontal(_crs_text(crs))
-
-
-def _crs_text(crs: Any) -> str:
-    return crs.srs if isinstance(crs, pyproj.CRS) else f"EPSG:{crs}" if isinstance(crs, int) else str(crs)
 
 
 def geometry_array(geometries: Any) -> np.ndarray:
@@ -104,11 +95,11 @@ def unwrapped(geometries: np.ndarray) -> np.ndarray:
 
 def project_points(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
     """Points of shape (n, 2) in another CRS; infinite where it has no place for them."""
-    from ecogeo_dask.sources import projection
-
     if not source or not target:
         return points
-    moved = np.column_stack(projection.project(points[:, 0], points[:, 1], _crs_text(source), _crs_text(target)))
+    moved = np.column_stack(
+        projection.project(points[:, 0], points[:, 1], projection.crs_text(source), projection.crs_text(target))
+    )
     return np.where(np.isnan(moved), np.inf, moved)  # a ring that starts and ends at NaN is not closed
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,9 +10,9 @@ import pyproj
 from pyproj.crs.coordinate_operation import LambertAzimuthalEqualAreaConversion
 
 from ecogeo_dask.raster.grid import Grid
-from ecogeo_dask.sources.headers import LONLAT, Header, parse_crs, read_headers
+from ecogeo_dask.sources.headers import LONLAT, Header, read_headers
 from ecogeo_dask.sources.mosaic import same_crs, upright
-from ecogeo_dask.sources.projection import Points, box_of, horizontal, project
+from ecogeo_dask.sources.projection import Points, box_of, horizontal, mesh, parse_crs, project
 from ecogeo_dask.sources.rasters import footprint
 from ecogeo_dask.study.errors import StudyError, blaming, note
 from ecogeo_dask.study.limits import MAX_PIXELS
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 TRUE_SCALE = 0.01
 _UNUSABLE_SCALE = 0.03
+_NOT_METRIC = "is not in metres to the east and north"
 _ROUND_SIZES = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9, 10)
 _EARTH = pyproj.Geod(ellps="WGS84")
 
@@ -83,27 +84,63 @@ def _sample(points: Points) -> Points:
 def _asked_crs(text: str, places: Points) -> str:
     with blaming("grid.crs"):
         crs = horizontal(text)
-    local = _local_crs(places)
-    remedy = f"Leave `crs` out, or give one in true metres there, such as {_code(local)}."
+    remedy = f"Leave `crs` out, or give one in true metres there, such as {_code(_local_crs(places))}."
     if not _is_metric(crs):
         raise StudyError(f"grid.crs: {crs.name} is not a projection in metres to the east and north. {remedy}")
-    error = _scale_error(crs, places)
-    if error > max(_UNUSABLE_SCALE, 2 * _scale_error(local, places)):
-        cause = f"is off by {error:.0%} in lengths" if math.isfinite(error) else "is not defined"
-        raise StudyError(f"grid.crs: {crs.name} {cause} in this region, so slopes would be wrong. {remedy}")
-    if error > TRUE_SCALE:
-        note(f"In this region, lengths in {crs.name} are off by up to {error:.1%}.")
+    error, usable = _distortion(crs, places, asked=True)
+    if not usable:
+        raise StudyError(f"grid.crs: {crs.name} {_off_by(error)} in this region, so slopes would be wrong. {remedy}")
+    _note_distortion(crs, error)
     return crs.to_wkt()
 
 
 def _fitting_crs(own: str, places: Points) -> str:
-    crs, local = horizontal(own), _local_crs(places)
-    error = _scale_error(crs, places) if _is_metric(crs) else None
-    if error is not None and error <= max(TRUE_SCALE, _scale_error(local, places)):
-        return crs.to_wkt()
-    cause = "is not in metres to the east and north" if error is None else f"is off by {error:.1%} in lengths here"
+    crs, cause = horizontal(own), _NOT_METRIC
+    if _is_metric(crs):
+        error, usable = _distortion(crs, places, asked=False)
+        if usable:
+            return crs.to_wkt()
+        cause = f"{_off_by(error)} here"
+    local = _local_crs(places)
     note(f"{crs.name} {cause}, so the grid is in {local.name}. Set grid.crs for another CRS.")
     return local.to_wkt()
+
+
+def false_lengths(grid: Grid, strict: bool) -> str | None:
+    """Why a study would refuse a grid's CRS if asked for it or, if `strict`, would not choose it."""
+    crs = horizontal(grid.crs)
+    if not _is_metric(crs):
+        return _NOT_METRIC
+    error, usable = _grid_distortion(grid, asked=not strict)
+    if not usable:
+        return f"{_off_by(error)} here"
+    _note_distortion(crs, error)
+    return None
+
+
+@lru_cache(maxsize=64)
+def _grid_distortion(grid: Grid, asked: bool) -> tuple[float, bool]:
+    try:
+        places = _sample(project(*mesh(grid.bounds(), 9), grid.crs, LONLAT))
+    except StudyError:  # it lies off the Earth, or round half of it
+        return math.inf, False
+    return _distortion(horizontal(grid.crs), places, asked)
+
+
+def _distortion(crs: pyproj.CRS, places: Points, asked: bool) -> tuple[float, bool]:
+    """The error of a CRS's lengths, and whether it serves: it does if no local projection is much better."""
+    error = _scale_error(crs, places)
+    least, times = (_UNUSABLE_SCALE, 2) if asked else (TRUE_SCALE, 1)
+    return error, error <= least or error <= times * _scale_error(_local_crs(places), places)
+
+
+def _off_by(error: float) -> str:
+    return f"is off by {error:.1%} in lengths" if math.isfinite(error) else "is not defined"
+
+
+def _note_distortion(crs: pyproj.CRS, error: float) -> None:
+    if error > TRUE_SCALE:
+        note(f"In this region, lengths in {crs.name} are off by up to {error:.1%}.")
 
 
 def _local_crs(places: Points) -> pyproj.CRS:

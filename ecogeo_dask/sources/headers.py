@@ -3,10 +3,8 @@
 import math
 import sys
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
-import pyproj
 from affine import Affine
 from rasterio.enums import ColorInterp, MaskFlags
 
@@ -14,6 +12,7 @@ from ecogeo_dask.raster.folder import shown
 from ecogeo_dask.sources.companions import companions, raster_urls, side_by_side
 from ecogeo_dask.sources.datasets import Address, Handle
 from ecogeo_dask.sources.files import has_suffix
+from ecogeo_dask.sources.projection import parse_crs
 from ecogeo_dask.study.errors import StudyError, listing, note, suggestion
 from ecogeo_dask.study.sections import Source
 
@@ -59,14 +58,6 @@ def read_headers(source: Source, any_band: bool = False) -> list[Header]:
         lambda url: _header(Address(url, {file: file for file in files[url]}), source, any_band), urls
     )
     return [replace(header, crs=_crs_of(header, source)) for header in headers]
-
-
-@lru_cache(maxsize=256)
-def parse_crs(text: str) -> pyproj.CRS:
-    try:
-        return pyproj.CRS.from_user_input(text)
-    except pyproj.exceptions.CRSError:
-        raise StudyError(f'crs = {text!r} is no known CRS. Give a code such as "EPSG:32648", or WKT.') from None
 
 
 def choose(names: list[str], wanted: int | str | None, name: str, any_band: bool, noun: str = "bands") -> int:

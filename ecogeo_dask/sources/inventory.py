@@ -13,6 +13,7 @@ from ecogeo_dask.raster.folder import shown
 from ecogeo_dask.raster.grid import Bounds
 from ecogeo_dask.sources import geometry, numerals, patches, tables, vectors
 from ecogeo_dask.sources.files import UNREAD_SHEETS, expand, file_type, has_suffix
+from ecogeo_dask.sources.projection import horizontal
 from ecogeo_dask.sources.vector_files import field_names
 from ecogeo_dask.sources.vectors import Features
 from ecogeo_dask.study.errors import StudyError, listing, note
@@ -190,7 +191,7 @@ def _better_reading(points: np.ndarray, features: Features, crs: str, bounds: Bo
 
 def fitting_crs(points: np.ndarray, crs: str, bounds: Bounds, others: Sequence[str] = ()) -> pyproj.CRS | None:
     """The CRS in which most of these bare coordinates lie in a region: one of `others`, or a likely one."""
-    candidates = [*map(geometry.parse_crs, others), *_likely_crss(crs, bounds)]
+    candidates = [*map(horizontal, others), *_likely_crss(crs, bounds)]
     shares = [_share_inside(points[:: len(points) // _PROBES + 1], own, crs, bounds) for own in candidates]
     return candidates[int(np.argmax(shares))] if max(shares) else None
 
@@ -200,4 +201,4 @@ def _likely_crss(crs: str, bounds: Bounds) -> list[pyproj.CRS]:
     centre = np.mean([bounds[:2], bounds[2:]], axis=0, keepdims=True)
     longitude = np.nan_to_num(geometry.project_points(centre, crs, "EPSG:4326")[0, 0], posinf=0)
     zones = [(int((longitude + 180) // 6) + step) % 60 + 1 for step in (0, -1, 1)]
-    return [geometry.parse_crs(code) for code in (crs, 4326, *(base + z for z in zones for base in (32600, 32700)))]
+    return [horizontal(code) for code in (crs, 4326, *(base + z for z in zones for base in (32600, 32700)))]

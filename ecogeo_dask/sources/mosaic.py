@@ -10,9 +10,9 @@ from affine import Affine
 
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import blank, reframe
-from ecogeo_dask.sources.headers import Header, parse_crs
+from ecogeo_dask.sources.headers import Header
 from ecogeo_dask.sources.pixels import check_codes, read_pixels
-from ecogeo_dask.sources.projection import circuit, grid_centre
+from ecogeo_dask.sources.projection import circuit, grid_centre, parse_crs
 
 _SAME_LATTICE = 0.01  # of a pixel: text formats round their corners and pixel sizes
 

@@ -16,6 +16,7 @@ from affine import Affine
 from ecogeo_dask.parallel import retrying
 from ecogeo_dask.raster.grid import Bounds, Window
 from ecogeo_dask.sources import geometry
+from ecogeo_dask.sources.projection import horizontal
 from ecogeo_dask.study.errors import StudyError, listing, note
 from ecogeo_dask.study.limits import MAX_SAMPLES
 from ecogeo_dask.study.sections import FileLabels
@@ -45,7 +46,7 @@ def from_files(labels: FileLabels, crs: str, bounds: Bounds | None, seed: int) -
             partial(retrying, partial(read_pixels, header, label=header.name)),
             Window(0, 0, *header.shape),
             header.transform,
-            geometry.parse_crs(header.crs),
+            horizontal(header.crs),
         )
         for header in read_headers(labels)
     ]
@@ -53,7 +54,7 @@ def from_files(labels: FileLabels, crs: str, bounds: Bounds | None, seed: int) -
 
 
 def from_array(array: Any, positive: Any, crs: str, bounds: Bounds | None, seed: int) -> Found:
-    from ecogeo_dask.raster.arrays import north_up, pixels
+    from ecogeo_dask.sources.arrays import north_up, pixels
 
     array = north_up(array)
     values, own = pixels(array), array.rio.crs.to_wkt() if array.rio.crs else crs
@@ -63,7 +64,7 @@ def from_array(array: Any, positive: Any, crs: str, bounds: Bounds | None, seed:
         lambda window: np.asarray(values[window.within(whole)]),
         whole,
         array.rio.transform(recalc=True),
-        geometry.parse_crs(own) if own else None,
+        horizontal(own) if own else None,
     )
     return _find([raster], positive, crs, bounds, seed)
 
@@ -90,7 +91,7 @@ def _find(rasters: list[_Raster], positive: Any, crs: str, bounds: Bounds | None
     size = min(sum(counts), max(_FEWEST_CANDIDATES, min(_CANDIDATES_PER_PATCH * len(outlines), 5 * MAX_SAMPLES)))
     drawn = np.sort(np.random.default_rng(seed).choice(sum(counts), size, replace=False, shuffle=False))
     candidates = np.concatenate(list(_centres(blocks, counts, drawn, positive, crs))) if size else None
-    return _moved(outlines, first.crs, geometry.parse_crs(crs) if crs else None), candidates
+    return _moved(outlines, first.crs, horizontal(crs) if crs else None), candidates
 
 
 def _moved(shapes: np.ndarray, source: pyproj.CRS | None, target: pyproj.CRS | None) -> np.ndarray:

@@ -2,13 +2,13 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyproj
 from affine import Affine
 
 from ecogeo_dask.raster.grid import Bounds, Grid
-from ecogeo_dask.sources.headers import parse_crs
 from ecogeo_dask.study.errors import StudyError
 
 Points = tuple[np.ndarray, np.ndarray]
@@ -65,9 +65,21 @@ def grid_centre(grid: Grid, crs: str) -> float:
     return float(np.nan_to_num(x[0]))
 
 
-def horizontal(text: str) -> pyproj.CRS:
-    """A CRS without its heights."""
-    crs = parse_crs(text)
+@lru_cache(maxsize=256)
+def parse_crs(text: str) -> pyproj.CRS:
+    try:
+        return pyproj.CRS.from_user_input(text)
+    except pyproj.exceptions.CRSError:
+        raise StudyError(f'crs = {text!r} is no known CRS. Give a code such as "EPSG:32648", or WKT.') from None
+
+
+def crs_text(crs: Any) -> str:
+    return crs.srs if isinstance(crs, pyproj.CRS) else f"EPSG:{crs}" if isinstance(crs, int) else str(crs)
+
+
+def horizontal(given: Any) -> pyproj.CRS:
+    """A CRS, given in any form, without its heights."""
+    crs = parse_crs(crs_text(given))
     return crs.to_2d() if len(crs.axis_info) > 2 else crs
 
 

@@ -14,10 +14,10 @@ from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer, blank
 from ecogeo_dask.sources.categories import class_names
 from ecogeo_dask.sources.companions import raster_files
-from ecogeo_dask.sources.headers import LONLAT, Header, parse_crs, read_headers
+from ecogeo_dask.sources.headers import LONLAT, Header, read_headers
 from ecogeo_dask.sources.joins import joined, seam_width, summed
 from ecogeo_dask.sources.mosaic import mosaics, touching
-from ecogeo_dask.sources.projection import box_of, horizontal, mesh, place, project
+from ecogeo_dask.sources.projection import box_of, horizontal, mesh, parse_crs, place, project
 from ecogeo_dask.sources.warp import Kind, Warp, plan_warp
 from ecogeo_dask.study.errors import StudyError, note
 from ecogeo_dask.study.scales import Legend
@@ -137,6 +137,19 @@ def check_overlap(warps: Sequence[Warp], headers: Sequence[Header], grid: Grid, 
     )
 
 
+def unit_of_values(stated: str, crs: str) -> str:
+    """The unit that a raster states, or else that of the heights of its CRS."""
+    axes = parse_crs(crs).axis_info if crs else []
+    return stated or (axes[2].unit_name if len(axes) > 2 else "")
+
+
+def foot_of(units: str) -> float | None:
+    """The metres in a unit, if it is a foot."""
+    if not _FEET.fullmatch(units):
+        return None
+    return _SURVEY_FOOT if re.search("us|survey", units, re.IGNORECASE) else _FOOT
+
+
 def _as_asked(header: Header, source: Source, kind: Kind, heights: bool, label: str) -> Header:
     """The study's `nodata`, `scale` and `offset` stand in for the file's, and feet become metres."""
     asked = {key: value for key in ("nodata", "scale", "offset") if (value := getattr(source, key)) is not None}
@@ -144,9 +157,8 @@ def _as_asked(header: Header, source: Source, kind: Kind, heights: bool, label: 
     if source.scale is not None or kind != "continuous":
         return header if source.scale is None else replace(header, units="")
     axes = parse_crs(header.crs).axis_info
-    units = header.units or (axes[2].unit_name if len(axes) > 2 else "")
-    if _FEET.fullmatch(units):
-        foot = _SURVEY_FOOT if re.search("us|survey", units, re.IGNORECASE) else _FOOT
+    units = unit_of_values(header.units, header.crs)
+    if foot := foot_of(units):
         note(f"{label} is in feet ({units}), and is converted to metres.")
         return replace(header, scale=header.scale * foot, offset=header.offset * foot, units="m")
     if not units and _FEET.fullmatch(axes[0].unit_name):

@@ -14,6 +14,7 @@ import shapely
 from ecogeo_dask.raster.folder import shown
 from ecogeo_dask.sources import geometry, numerals, tables
 from ecogeo_dask.sources.files import UNREAD_SHEETS, expand, file_type, has_suffix
+from ecogeo_dask.sources.projection import horizontal
 from ecogeo_dask.sources.vector_files import read_layer, vector_summary
 from ecogeo_dask.study.errors import StudyError, listing, note
 from ecogeo_dask.study.sections import Reading, Source
@@ -39,7 +40,7 @@ class Features:
 
     def to(self, crs: Any) -> "Features":
         """In another CRS, without the features that have no place in it. With no CRS, they are taken as they are."""
-        target = geometry.parse_crs(crs) if crs else self.crs
+        target = horizontal(crs) if crs else self.crs
         if not self.crs or not target:
             return replace(self, crs=target)
         moved = geometry.project(self.geometries, self.crs, target)
@@ -98,7 +99,7 @@ def only_polygons(features: gpd.GeoDataFrame, name: str) -> gpd.GeoDataFrame:
 
 def read_file(path: str, reading: Reading) -> Features:
     """One file's features, in its own CRS."""
-    name, crs = shown(path), geometry.parse_crs(reading.crs) if reading.crs else None
+    name, crs = shown(path), horizontal(reading.crs) if reading.crs else None
     if file_type(path) == "table":
         points, values, in_degrees = tables.read_points(path, reading, not crs or crs.is_geographic)
         shapes, stated = shapely.points(points), _DEGREES if in_degrees else None
@@ -111,7 +112,7 @@ def read_file(path: str, reading: Reading) -> Features:
         raise StudyError(f"{name} is in a spreadsheet format that is not read. Save it as .xlsx or CSV.")
     else:
         shapes, values, stated = read_layer(path, reading)
-    crs = crs or (geometry.parse_crs(stated) if stated else None)
+    crs = crs or (horizontal(stated) if stated else None)
     features = Features(name, shapes, _values(values, reading, name), crs)
     if not features.crs and _present(shapes).any():
         raise StudyError(_no_crs(features))
@@ -136,10 +137,10 @@ def from_object(thing: Any, crs: str | None, field: str | None) -> Features:
     if field:
         columns = list(getattr(thing, "columns", []))
         values = _values(_column(thing[tables.require_column(field, columns, name)]), Reading(field=field), name)
-    if own and crs == "" and geometry.parse_crs(own).is_geographic:
+    if own and crs == "" and horizontal(own).is_geographic:
         raise StudyError(f"{name} is in degrees, and the array has no CRS. Give it one with array.rio.write_crs.")
     shapes = shapely.force_2d(shapes) if shapely.has_z(shapes).any() else shapes
-    return _cleaned(Features(name, shapes, values, geometry.parse_crs(own or crs) if own or crs else None))
+    return _cleaned(Features(name, shapes, values, horizontal(own or crs) if own or crs else None))
 
 
 def _column(series: pd.Series) -> np.ndarray:

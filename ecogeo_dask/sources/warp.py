@@ -16,12 +16,11 @@ from ecogeo_dask.sources import resampling
 from ecogeo_dask.sources.mosaic import Sheet, touching
 from ecogeo_dask.sources.projection import Points, box_of, circuit, grid_centre, mesh, place, project
 from ecogeo_dask.study.errors import StudyError
+from ecogeo_dask.study.limits import MAX_SOURCE_FINENESS, MAX_SOURCE_REACH
 
 Kind = Literal["continuous", "categorical", "count"]
 
-REACH = 500_000  # metres beyond the grid within which a source is read: farther out its CRS means little
 MUCH_FINER = 1.95  # source pixels along a grid pixel: two, less what projections stretch
-_MOST_FINER = 4000  # one grid pixel's source pixels must fit in memory
 _POSITION_ERROR = 0.001  # of a source pixel
 _BLOCK_PIXELS = 2**22
 _STRIP_PIXELS = 2**15  # the positions of a strip stay in the processor's cache
@@ -81,7 +80,7 @@ class Warp:
         if needed.size > _BLOCK_PIXELS and window.size > 1:
             for half in _halves(window):
                 values[half.within(window)], lack[half.within(window)] = self.read(half)
-        elif needed.size > 4 * _MOST_FINER**2:  # a pixel astride a cut of the source's projection
+        elif needed.size > 4 * MAX_SOURCE_FINENESS**2:  # a pixel astride a cut of the source's projection
             return blank(window)
         else:
             self._fill(window, nodes, self.sheet.read(needed), needed, values, lack)
@@ -134,7 +133,7 @@ def _totals(block: np.ndarray, held: Window, at: Points, out: np.ndarray, lack: 
 def plan_warp(sheet: Sheet, grid: Grid, kind: Kind, label: str) -> Warp | None:
     """How a sheet is brought onto the grid; None if it is nowhere near."""
     held = Window(*sheet.boxes[:, :2].min(axis=0).tolist(), *sheet.boxes[:, 2:].max(axis=0).tolist())
-    warp = Warp(sheet, grid, kind, held, grid.window.pad(math.ceil(REACH / grid.dx)))
+    warp = Warp(sheet, grid, kind, held, grid.window.pad(math.ceil(MAX_SOURCE_REACH / grid.dx)))
     near = _around(warp.positions(*_mesh(warp.extent))).pad(1).overlap(held)
     bounds = box_of(*project(*place(sheet.transform, *_mesh(near)), sheet.crs, grid.crs)) if near.size else None
     if not bounds or not (extent := grid.window_of(bounds).overlap(warp.extent)).size:
@@ -147,10 +146,10 @@ def plan_warp(sheet: Sheet, grid: Grid, kind: Kind, label: str) -> Warp | None:
     if np.isnan(areas).all():
         return None
     fineness = math.sqrt(np.nanmedian(areas))
-    if fineness > _MOST_FINER:
+    if fineness > MAX_SOURCE_FINENESS:
         raise StudyError(
-            f"{label} has pixels {fineness:,.0f} times finer than the grid's, past the limit of {_MOST_FINER:,}. "
-            "Check its `crs`, lower grid.resolution, or use a coarser copy."
+            f"{label} has pixels {fineness:,.0f} times finer than the grid's, past the limit of "
+            f"{MAX_SOURCE_FINENESS:,}. Check its `crs`, lower grid.resolution, or use a coarser copy."
         )
     if shift := _shift(np.r_[y - rows, y1 - rows, y2 - rows - 1], np.r_[x - columns, x1 - columns - 1, x2 - columns]):
         down, across = shift

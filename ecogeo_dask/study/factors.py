@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ecogeo_dask.study.limits import MAX_CLASSES
+from ecogeo_dask.study.limits import MAX_CLASSES, MAX_IDW_NEIGHBOURS, MAX_IDW_POWER
 from ecogeo_dask.study.sections import Metres, Name, Number, Paths, Reading, Section, Source, Whole
 
 Elevation = Annotated[Name, Field(description="The name of an elevation factor")]
@@ -95,8 +95,8 @@ class Idw(BaseFactor, Source):
 
     kind: Literal["idw"]
     field: Name = Field(description="The column that holds the values")
-    power: Number = Field(2, gt=0, le=20, description="Of the distance")
-    neighbours: Whole = Field(12, ge=1, le=256, description="How many of the nearest points count")
+    power: Number = Field(2, gt=0, le=MAX_IDW_POWER, description="Of the distance")
+    neighbours: Whole = Field(12, ge=1, le=MAX_IDW_NEIGHBOURS, description="How many of the nearest points count")
 
 
 class Disaggregate(BaseFactor, Reading):

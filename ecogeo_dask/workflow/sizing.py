@@ -6,10 +6,10 @@ import shutil
 from ecogeo_dask.raster.folder import Folder, is_remote
 from ecogeo_dask.raster.grid import Grid
 from ecogeo_dask.study.errors import StudyError
+from ecogeo_dask.study.limits import MAX_TILES
 from ecogeo_dask.study.schema import Study
 
 SMALLEST_TILE, LARGEST_TILE = 16, 8192
-MOST_TILES = 1_000_000
 ROUTED_KINDS = ("catchment_area", "twi", "spi")
 IDLE_WORKER_BYTES = 400 * 2**20  # the interpreter and its libraries
 _WORKING_BYTES = 80  # a pixel, for the hungriest kernel
@@ -30,8 +30,8 @@ def choose_tile(study: Study, grid: Grid, memory: int, asked: int | None) -> int
     if asked is not None:
         if not SMALLEST_TILE <= asked <= LARGEST_TILE:
             raise StudyError(f"--tile {asked} is out of range. Give {SMALLEST_TILE} to {LARGEST_TILE} pixels.")
-        if grid.window.size > MOST_TILES * asked**2:
-            raise StudyError(f"--tile {asked} cuts this grid into over {MOST_TILES:,} tiles. Give a larger one.")
+        if grid.window.size > MAX_TILES * asked**2:
+            raise StudyError(f"--tile {asked} cuts this grid into over {MAX_TILES:,} tiles. Give a larger one.")
         return asked
     tile = 512 if grid.window.size < 20e6 else 1024 if grid.window.size < 2e9 else 2048
     while tile > 256 and task_bytes(study, tile) > (memory - IDLE_WORKER_BYTES) / 2:

@@ -1,12 +1,16 @@
 import numpy as np
+import pandas as pd
 import pytest
 import rioxarray
 import shapely
 import xarray as xr
+from sklearn.linear_model import LogisticRegression
 
 import ecogeo_dask as eg
-from ecogeo_dask.raster.arrays import pixels
+from ecogeo_dask.sources.arrays import pixels
+from ecogeo_dask.study.errors import StudyNote
 from ecogeo_dask.study.scales import Legend
+from tests.workflow.hills import Hills, at
 
 
 def dem(x, y, crs=None):
@@ -19,8 +23,12 @@ def dem(x, y, crs=None):
     [
         (dem([10, 10.1], [46.1, 46], 4326), "unit is the degree"),
         (dem([0, 30], [30, 0], 2264), "unit is the US survey foot"),
-        (dem([0, 30], [5e6 + 30, 5e6], 3857), "Web Mercator"),
-        (dem([0, 30], [5e6 + 30, 5e6], 3395), "World or Web Mercator"),
+        (dem([0, 30], [5e6 + 30, 5e6], 3857), r"Pseudo-Mercator, which is off by 3\d\.\d% in lengths"),
+        (dem([0, 30], [5e6 + 30, 5e6], 3395), "World Mercator, which is off by"),
+        (dem([0, 30], [1.2e6 + 30, 1.2e6], 3857), r"off by 2.\d% in lengths"),
+        (dem([0, 30], [5e6 + 30, 5e6], 4087), "Equidistant Cylindrical, which is off by"),
+        (dem([3e6, 3e6 + 30], [30, 0], 32648), "zone 48N, which is off by"),
+        (dem([0, 30], [30, 0], 32648).assign_attrs(units="ft"), r"in feet.*dem \* 0.3048\b"),
         (dem([0, 30], [30, 0]).sel(y=slice(0, 30)), "no pixels"),
         (dem([10, 10.001], [46.001, 46]), "look like degrees"),
         (dem([0, 10, 20, 90], [10, 0]), "unevenly spaced"),
@@ -36,6 +44,32 @@ def test_nodata_and_scale_that_xarray_left_are_applied(chunked):
     packed = xr.DataArray(np.array([[10, -32768]], np.int16), dims=("y", "x"))
     packed.attrs = {"_FillValue": -32768, "scale_factor": 0.5, "add_offset": 100}
     np.testing.assert_array_equal(pixels(packed.chunk() if chunked else packed), [[105, np.nan]])
+
+
+@pytest.mark.parametrize("chunks", [None, 64])
+def test_untagged_gaps_are_missing_as_in_a_study(tmp_path, chunks):
+    hills = Hills(tmp_path)
+    hills.heights[70:73, 80:83], hills.heights[60, 60] = -9999, -3.4e38
+    hills.raster("dem.tif", hills.heights)
+    study = hills.run(until="factors").cube.compute()
+    heights = rioxarray.open_rasterio(tmp_path / "dem.tif", chunks=chunks).squeeze(drop=True)
+    with pytest.warns(StudyNote, match="not tagged"):
+        slope = eg.factors.slope(heights).sel(x=study.x, y=study.y).compute()
+    np.testing.assert_array_equal(slope[10:-10, 45:95], study.slope[10:-10, 45:95])
+
+    cube, (x, y) = heights.to_dataset(name="dem"), at(np.array([71.5, 5, 9]), np.array([81.5, 5, 9]))
+    with pytest.warns(StudyNote):
+        assert eg.aggregate(cube, cell=300).dem.min().compute() > 300
+        samples = eg.sample(cube, pd.DataFrame({"x": x, "y": y, "label": [1, 1, 0]}))
+        scores = eg.predict(cube, LogisticRegression().fit(samples[["dem"]], samples["label"])).compute()
+    assert len(samples) == 2 and scores.isnull().sum() == 10
+    np.testing.assert_array_equal(heights, hills.heights)
+
+
+def test_idw_has_the_limit_of_the_study_file():
+    points = pd.DataFrame({"x": [0, 9], "y": [0, 9], "rain": [1, 2]})
+    with pytest.raises(eg.StudyError, match="1 to 256 neighbours"):
+        eg.factors.idw(points, dem([0, 30], [30, 0]), "rain", neighbours=257)
 
 
 def test_like_may_be_a_chunked_cube_but_not_a_path():

@@ -103,7 +103,7 @@ def test_pixels_are_square_and_of_a_round_size_unless_asked(tmp_path, size, turn
         ({"resolution": 2}, "past the limit of 100,000,000,000 pixels"),
         ({"crs": "EPSG:4326"}, r"grid\.crs: WGS 84 is not a projection in metres"),
         ({"crs": "EPSG:2264"}, "not a projection in metres"),
-        ({"crs": "EPSG:3857"}, r"grid\.crs: .* is off by \d+% in lengths"),
+        ({"crs": "EPSG:3857"}, r"grid\.crs: .* is off by [\d.]+% in lengths"),
         ({"crs": "EPSG:32633"}, "is off by|is not defined"),
         ({"crs": "utm"}, r"grid\.crs: .*no known CRS"),
     ],

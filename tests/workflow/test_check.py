@@ -160,6 +160,15 @@ def test_units_and_a_density_that_cannot_weight_a_total(hills):
     assert "factors.gdp: the density is negative" in check(hills, factors=FACTORS + more).problems[0]
 
 
+def test_a_study_that_would_read_its_own_outputs(hills):
+    (problem,) = eg.check(hills.study(factors=FACTORS.replace("dem.tif", "**/*.tif"))).problems
+    assert problem.startswith("factors.elevation: **/*.tif also takes in probability.tif, zones.tif")
+    assert eg.check(hills.study(factors=FACTORS.replace("dem.tif", "*.tif"))).ok
+    hills.run(until="samples")
+    (problem,) = eg.check(hills.study(labels=LABELS.replace("slides", "results/samples"))).problems
+    assert problem.startswith("The study reads samples.csv")
+
+
 def test_the_output_folder_and_the_disk(hills, monkeypatch):
     assert "Cannot write" in check(hills, hills.folder / "dem.tif" / "out").problems[0]
     hills.out.mkdir()

@@ -18,10 +18,10 @@ from ecogeo_dask.factors.support.coverage import Patch
 from ecogeo_dask.factors.support.fishnet import cells_over
 from ecogeo_dask.factors.support.rings import PATCH, Rings, Tasks, polygonal
 from ecogeo_dask.factors.support.zonal import Summary, combine, summarise
-from ecogeo_dask.jit import kernel
-from ecogeo_dask.raster.arrays import TILE, grid_of, labelled, north_up, packing, pixels
+from ecogeo_dask.raster.arrays import TILE, labelled
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import ArrayLayer, Layer, reframe
+from ecogeo_dask.sources.arrays import decoder_of, grid_of, north_up, pixels
 from ecogeo_dask.sources.geometry import geometry_array
 from ecogeo_dask.sources.vectors import as_features, as_source, only_polygons, read_polygons
 from ecogeo_dask.study.errors import StudyError, suggestion
@@ -85,25 +85,12 @@ class _Variable(Layer):
 
     def __init__(self, array: xr.DataArray, grid: Grid, legend: Legend) -> None:
         self.grid, self.legend = grid, legend
-        self.array, self.nodata = array, array.rio.nodata
+        self.array, self.decode = array, decoder_of(array)
         self.lazy: Any = pixels(array) if array.chunks else None
 
     def read(self, window: Window) -> np.ndarray:
         held = window.overlap(self.grid.window)
-        if packing(self.array) != (1, 0):
-            return reframe(pixels(self.array[held.within(self.grid.window)]), held, window)
-        values = self.array.variable[held.within(self.grid.window)].values
-        if self.nodata is not None and not np.isnan(self.nodata):
-            values, missing = values.astype(np.float32, order="C"), values == self.nodata
-            _make_missing(values.ravel(), missing.ravel())
-        return reframe(values, held, window)
-
-
-@kernel
-def _make_missing(values: np.ndarray, missing: np.ndarray) -> None:
-    """NumPy's `where` would take longer than the aggregation."""
-    for at in range(values.size):
-        values[at] = np.float32(np.nan) if missing[at] else values[at]
+        return reframe(self.decode(self.array.variable[held.within(self.grid.window)].values), held, window)
 
 
 def _rasters(cube: xr.Dataset | xr.DataArray) -> xr.Dataset:

@@ -14,10 +14,11 @@ import xarray as xr
 
 from ecogeo_dask.factors.hydrology.routing import survey_ahead
 from ecogeo_dask.parallel import active_client, client_source, run_tasks
-from ecogeo_dask.raster.arrays import TILE, grid_of, north_up, pixels, to_array
+from ecogeo_dask.raster.arrays import TILE
 from ecogeo_dask.raster.folder import Folder
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import ArrayLayer, Layer
+from ecogeo_dask.sources.arrays import grid_of, north_up, pixels, to_array
 from ecogeo_dask.study.errors import StudyError
 
 Place = str | os.PathLike[str] | None

@@ -11,9 +11,10 @@ import xarray as xr
 from affine import Affine
 
 from ecogeo_dask.factors.indices import normalised_difference
-from ecogeo_dask.raster.arrays import derive, grid_of, labelled, lazy, north_up, pixels, to_array
+from ecogeo_dask.raster.arrays import labelled, lazy
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer, reframe
+from ecogeo_dask.sources.arrays import derive, grid_of, north_up, pixels, to_array
 from ecogeo_dask.sources.gridding import choose_grid
 from ecogeo_dask.sources.rasters import DENSITY, RasterLayer, open_raster
 from ecogeo_dask.sources.scenes import open_index, scene_reference

@@ -13,8 +13,9 @@ import xarray as xr
 from ecogeo_dask.factors import neighbourhood, terrain
 from ecogeo_dask.factors.api.drainage import Place, solved
 from ecogeo_dask.factors.hydrology import routing, wetness
-from ecogeo_dask.raster.arrays import derive, grid_of, north_up
 from ecogeo_dask.raster.layer import Layer
+from ecogeo_dask.sources.arrays import derive, grid_of, north_up
+from ecogeo_dask.sources.rasters import foot_of, unit_of_values
 from ecogeo_dask.study.errors import StudyError
 
 
@@ -82,10 +83,22 @@ def _area(dem: xr.DataArray, area: xr.DataArray | None, scratch: Place) -> xr.Da
     if area is None:
         return catchment_area(dem, scratch=scratch)
     _checked(dem)
-    return _checked(area, "area")
+    return _array(area, "area")
 
 
-def _checked(array: xr.DataArray, name: str = "dem") -> xr.DataArray:
+def _checked(dem: xr.DataArray) -> xr.DataArray:
+    """Refuse a DEM that a study would reproject or convert, since its slopes would be false as it is."""
+    grid = grid_of(north_up(_array(dem, "dem")), strict=True)
+    # The attribute may have outlived a conversion by the user, so it is not acted on.
+    if foot := foot_of(units := unit_of_values(str(dem.attrs.get("units", "")), grid.crs)):
+        raise StudyError(
+            f"`dem` says that its heights are in feet ({units}). Open it masked, and give it in metres: "
+            f'(dem * {foot:.8g}).assign_attrs(units="m").'
+        )
+    return dem
+
+
+def _array(array: xr.DataArray, name: str) -> xr.DataArray:
     if not isinstance(array, xr.DataArray):
         raise StudyError(
             f"`{name}` is a {type(array).__name__}. Give an xarray.DataArray with the coordinates y and x, "

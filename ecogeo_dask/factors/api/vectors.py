@@ -13,7 +13,7 @@ import xarray as xr
 from ecogeo_dask.factors import disaggregation
 from ecogeo_dask.factors.interpolation import Idw
 from ecogeo_dask.factors.proximity import Density, Distance
-from ecogeo_dask.raster.arrays import derive, grid_of, north_up, pixels, to_array
+from ecogeo_dask.sources.arrays import derive, grid_of, north_up, pixels, to_array
 from ecogeo_dask.sources.polygons import Region
 from ecogeo_dask.sources.vectors import as_features, only_polygons
 from ecogeo_dask.study.errors import StudyError

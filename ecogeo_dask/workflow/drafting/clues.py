@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ecogeo_dask.sources.headers import LONLAT, parse_crs
+from ecogeo_dask.sources.headers import LONLAT
 from ecogeo_dask.sources.inventory import fitting_crs
-from ecogeo_dask.sources.projection import box_of, project
+from ecogeo_dask.sources.projection import box_of, parse_crs, project
 
 ANY_CRS = "EPSG:3857"  # lets a file that states none be read as it is
 

@@ -1,0 +1,140 @@
+"""Users' DataArrays, read by the rules for files, and how a function on layers serves them in memory or on Dask."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pyproj
+import xarray as xr
+
+from ecogeo_dask.raster.arrays import lazy
+from ecogeo_dask.raster.grid import Grid, Window
+from ecogeo_dask.raster.layer import ArrayLayer, Layer
+from ecogeo_dask.sources.decoding import Decoder
+from ecogeo_dask.sources.gridding import false_lengths
+from ecogeo_dask.study.errors import StudyError
+from ecogeo_dask.study.scales import Legend
+
+_REMEDY = (
+    "Project it to even pixels in metres, as with array.rio.reproject(array.rio.estimate_utm_crs()), "
+    "or name its file in a study."
+)
+
+
+def north_up(data: Any) -> Any:
+    """A DataArray or Dataset with the dimensions y, falling, and x, rising, and no others."""
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        raise StudyError(
+            f"A {type(data).__name__} stands where a raster is needed. Give an xarray.DataArray with the "
+            "coordinates y and x, as rioxarray.open_rasterio makes of a file."
+        )
+    if single := [dim for dim, size in data.sizes.items() if size == 1 and dim not in ("y", "x")]:
+        data = data.squeeze(single, drop=True)
+    if set(data.dims) != {"y", "x"} or not {"y", "x"} <= set(data.coords):
+        raise StudyError(
+            f"The array has the dimensions {tuple(data.dims)}. Give one with the dimensions and coordinates "
+            "y and x, in a projected CRS: select a band, or use rio.reproject."
+        )
+    if not all(data.sizes.values()):
+        raise StudyError("The array has no pixels. Check its selection: where y falls, slice from north to south.")
+    # Each xarray step costs as much as the slope of 100,000 pixels, so those that change nothing are skipped.
+    return _flipped_as(data if data.dims == ("y", "x") else data.transpose("y", "x"), data)
+
+
+def _flipped_as(data: Any, like: Any) -> Any:
+    """Reverse the axes along which `like` is not north up."""
+    y, x = like.coords.variables["y"].values, like.coords.variables["x"].values
+    flips = {dim: slice(None, None, -1) for dim, backward in (("y", y[0] < y[-1]), ("x", x[0] > x[-1])) if backward}
+    return data.isel(flips) if flips else data
+
+
+def grid_of(data: Any, *, strict: bool = False) -> Grid:
+    """The grid of a north-up array. With no CRS, its coordinates are taken as metres.
+
+    The CRS must be one that a study would take as [grid] crs or, if `strict`, one that it would keep unasked.
+    """
+    crs = pyproj.CRS(data.rio.crs.to_wkt()) if data.rio.crs else None
+    y, x = (data.coords.variables[dim].values.astype(float) for dim in "yx")
+    dx = float(x[-1] - x[0]) / (x.size - 1) if x.size > 1 else abs(data.rio.resolution()[0])
+    dy = float(y[0] - y[-1]) / (y.size - 1) if y.size > 1 else abs(data.rio.resolution()[1])
+    if fault := _not_true_metres(crs, x, y, dx, dy):
+        raise StudyError(f"The array {fault}. {_REMEDY}")
+    grid = Grid(crs.to_wkt() if crs else "", float(x[0]) - dx / 2, float(y[0]) + dy / 2, dx, dy, y.size, x.size)
+    if crs and crs.is_projected and (fault := false_lengths(grid, strict)):
+        raise StudyError(f"The array is in {crs.name}, which {fault}. {_REMEDY}")
+    return grid
+
+
+def _not_true_metres(crs: pyproj.CRS | None, x: np.ndarray, y: np.ndarray, dx: float, dy: float) -> str | None:
+    if crs and (crs.is_geographic or crs.axis_info[0].unit_conversion_factor != 1):
+        return f"is in {crs.name}, whose unit is the {crs.axis_info[0].unit_name}"
+    if not crs and dx < 0.01 and np.abs(x).max() <= 360 and np.abs(y).max() <= 90:
+        return "states no CRS, and its coordinates look like degrees"
+    if (np.abs(np.diff(x) - dx) > dx / 4).any() or (np.abs(np.diff(y) + dy) > dy / 4).any():
+        return "has unevenly spaced coordinates"
+    return None
+
+
+def pixels(array: xr.DataArray) -> Any:
+    """An array's values as float32, NaN where missing; lazy if the array is."""
+    if array.chunks:
+        return array.data.map_blocks(decoder_of(array), meta=np.empty((0,) * array.ndim, np.float32))
+    return decoder_of(array)(array.values)
+
+
+def decoder_of(array: xr.DataArray) -> Decoder:
+    """It applies the nodata value, scale and offset that xarray has left to be applied."""
+    label = "The array" if array.name is None else f"The array {array.name!r}"
+    scale, offset = array.attrs.get("scale_factor", 1), array.attrs.get("add_offset", 0)
+    return Decoder(label, array.dtype.name, array.rio.nodata, scale, offset)
+
+
+def to_array(layer: Layer, like: xr.DataArray, name: str) -> xr.DataArray:
+    """A layer on the grid of `north_up(like)` as an array like it: same orientation, lazy if `like` is."""
+    upright = north_up(like)
+    chunks = upright.chunks and tuple(upright.chunksizes[dim] for dim in "yx")  # `like` may be a Dataset
+    values = lazy(layer, chunks) if chunks else layer.read(layer.grid.window)
+    return _shaped_like(values, like, layer.legend, name)
+
+
+def derive(build: Callable[..., Layer], *arrays: xr.DataArray, name: str, halo: int = 0) -> xr.DataArray:
+    """Apply `build`, which makes a layer from layers and looks `halo` pixels around, to aligned arrays."""
+    upright = tuple(map(north_up, arrays))
+    if len(upright) > 1:
+        if not all(other.indexes[dim].equals(upright[0].indexes[dim]) for other in upright[1:] for dim in "yx"):
+            raise StudyError(
+                f"One array given for {name} has other coordinates than the rest. "
+                "Bring them onto one grid, as with rio.reproject_match."
+            )
+        upright = xr.unify_chunks(*upright)
+    grid, legends = grid_of(upright[0]), [Legend.from_attrs(array.attrs) for array in upright]
+    values = [pixels(array) for array in upright]
+    if not any(array.chunks for array in upright):
+        layer = build(*(ArrayLayer(v, grid, legend) for v, legend in zip(values, legends, strict=True)))
+        return _shaped_like(layer.read(grid.window), arrays[0], layer.legend, name)
+    depth = {axis: min(halo, size) for axis, size in enumerate(grid.window.shape)}
+    chunks = next(array.chunks for array in upright if array.chunks)
+    chunks = tuple(da.overlap.ensure_minimum_chunksize(depth[axis], chunks[axis]) for axis in depth)
+    padded = [da.overlap.overlap(da.asarray(v).rechunk(chunks), depth, "none") for v in values]
+
+    def block(*blocks: np.ndarray, block_info: Any = None) -> np.ndarray:
+        (top, bottom), (left, right) = block_info[None]["array-location"]
+        window = Window(top, left, bottom, right)
+        held = window.pad(halo).overlap(grid.window)
+        parts = (ArrayLayer(b, grid, legend, held) for b, legend in zip(blocks, legends, strict=True))
+        return build(*parts).read(window)
+
+    result = da.map_blocks(block, *padded, chunks=chunks, meta=np.empty((0, 0), np.float32))
+    legend = build(*(ArrayLayer(np.empty((0, 0)), grid, legend) for legend in legends)).legend
+    return _shaped_like(result, arrays[0], legend, name)
+
+
+def _shaped_like(values: Any, like: xr.DataArray, legend: Legend, name: str) -> xr.DataArray:
+    upright = north_up(like)
+    array = xr.DataArray(values, upright.coords, ("y", "x"), name, legend.to_attrs())
+    if like.rio.grid_mapping in array.coords:
+        array.encoding["grid_mapping"] = like.rio.grid_mapping
+    elif like.rio.crs:
+        array.rio.write_crs(like.rio.crs, inplace=True)
+    return _flipped_as(array, like)
