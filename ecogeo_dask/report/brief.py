@@ -32,19 +32,18 @@ def brief(summary: Summary) -> list[Point]:
     return points + list(_cautions(summary))
 
 
-def worst_zone(summary: Summary) -> Mapping[str, Any]:
-    return summary["zones"][-1 if RECIPES[summary["recipe"]].high_is_bad else 0]
-
-
 def _zones(summary: Summary) -> str:
-    zone, hazard = worst_zone(summary), RECIPES[summary["recipe"]].high_is_bad
+    """Of the worst zone that any place falls in."""
+    hazard = RECIPES[summary["recipe"]].high_is_bad
+    worst = [at for at, zone in enumerate(summary["zones"]) if zone["area_km2"]][-1 if hazard else 0]
+    zone = summary["zones"][worst]
     text = (
-        f"The {'most susceptible' if hazard else 'lowest'} zone, “{zone['name']}”, covers "
+        f"The {'most susceptible' if hazard else 'lowest'} zone on the map, “{zone['name']}”, covers "
         f"{km2_text(zone['area_km2'])}: {percent(zone['share'])} of the {km2_text(summary['scored_km2'])} mapped."
     )
     if hazard and "zone_ratios" in summary["tables"]:
         ratios = pd.DataFrame(summary["tables"]["zone_ratios"])
-        held = ratios[ratios["model"] == summary["model"]].iloc[-1]
+        held = ratios[ratios["model"] == summary["model"]].iloc[worst]
         text += (
             f" In validation that zone caught {held['positive_share']:.0%} of the landslides that the model had not "
             f"seen, on {held['area_share']:.0%} of the area."

@@ -16,6 +16,8 @@ DISTINCT = (
     *("#44aa99", "#ddcc77", "#cc6677", "#332288", "#117733", "#88ccee"),
     *("#aa4499", "#999933", "#882255", "#ee7733", "#0077bb", "#ffccdd"),
 )
+# Round the compass from north. None is grey, which stands for flats.
+COMPASS = ("#332288", "#44aa99", "#ddcc77", "#cc6677", "#332288")
 
 
 def danger(high_is_bad: bool) -> tuple[str, ...]:
@@ -28,9 +30,13 @@ def signed(high_is_bad: bool) -> tuple[str, ...]:
     return _SIGNED if high_is_bad else _SIGNED[::-1]
 
 
+def zone_palette(count: int, high_is_bad: bool) -> tuple[str, ...]:
+    return as_hex(blended(danger(high_is_bad), count))
+
+
 def zone_colours(count: int, high_is_bad: bool) -> dict[int, Rgb]:
     """Red, green and blue of each zone, from 1."""
-    return {zone: tuple(colour) for zone, colour in enumerate(blended(danger(high_is_bad), count).tolist(), 1)}
+    return {zone: tuple(rgb) for zone, rgb in enumerate(as_bytes(zone_palette(count, high_is_bad)).tolist(), 1)}
 
 
 def blended(colours: Sequence[str], count: int) -> np.ndarray:

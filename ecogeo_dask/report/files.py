@@ -27,7 +27,7 @@ ALLOWANCE = 3_500_000
 
 
 def report_files(findings: Findings) -> dict[str, bytes]:
-    themes, characters = themes_of(findings), characters_of(findings.summary)
+    themes, characters = themes_of(findings), characters_of(findings)
     plates = [*map_plates(findings, themes), *driver_plates(findings), *factor_plates(findings)]
     plates += validation_plates(findings)
     share = ALLOWANCE / sum(_shares(plate) * len(plate.panels) for plate in plates)

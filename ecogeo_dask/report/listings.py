@@ -33,7 +33,7 @@ class Listing:
 
 
 def _fixed(value: float) -> str:
-    return f"{value:.2f}".replace("-", "−")
+    return f"{value:.2f}".replace("-", "−").replace("inf", "∞")
 
 
 _COLUMNS: dict[str, Column] = {
@@ -78,8 +78,9 @@ def listings(findings: Findings) -> Iterator[Listing]:
         "factor_classes", caption, tables["factor_classes"], "factor class", f"{ratios} w_plus w_minus contrast"
     )
     caption = "Collinearity. A variance inflation factor (VIF) above 5 to 10 means that others nearly repeat a factor."
-    caption += " Classes have none, nor has a factor that others fix exactly."
-    yield _plain("collinearity", caption, tables["collinearity"], "factor closest measure", "value vif")
+    caption += " Classes have none, and that of a factor which others fix exactly is infinite."
+    collinearity = tables["collinearity"].replace("", None)  # a lone or constant factor has no closest one
+    yield _plain("collinearity", caption, collinearity, "factor closest measure", "value vif")
     if tuned := summary["tuned"]:
         rows = [[model_label(name), settings_text(found) or "as untuned"] for name, found in tuned.items()]
         yield Listing("tuned", "The settings that tuning chose.", ["Learner", "Settings"], rows, 2)

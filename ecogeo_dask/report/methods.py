@@ -5,7 +5,7 @@ from typing import Any
 
 from ecogeo_dask.report.findings import Findings
 from ecogeo_dask.report.references import Citations
-from ecogeo_dask.report.words import counted, joined, length, model_name, number
+from ecogeo_dask.report.words import counted, joined, length, model_name, number, told_apart
 from ecogeo_dask.study.errors import km2_text
 
 # The words for each kind of factor, filled from its settings, and the works that define it.
@@ -145,8 +145,9 @@ def _validation(summary: Mapping[str, Any], cite: Citations) -> str:
 def _maps(summary: Mapping[str, Any], cite: Citations) -> str:
     method = summary["settings"]["zones"].get("method")
     how = {"equal": " (equal intervals)", "quantile": " (equal areas)", "jenks": " (Jenks natural breaks)"}.get(method)
+    breaks = told_apart([0, *summary["breaks"], 1])[1:-1]
     text = (
-        f"The probability was cut into {len(summary['zones'])} zones at {joined(map(number, summary['breaks']))}"
+        f"The probability was cut into {len(summary['zones'])} zones at {joined(breaks)}"
         f"{how or ''}, each including its lower bound."
     )
     if "applicable_share" in summary:

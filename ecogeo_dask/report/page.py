@@ -10,7 +10,7 @@ import jinja2
 
 from ecogeo_dask.report import words
 from ecogeo_dask.report.brief import brief
-from ecogeo_dask.report.colours import as_hex, blended, danger
+from ecogeo_dask.report.colours import zone_palette
 from ecogeo_dask.report.listings import area_text, score_listings
 from ecogeo_dask.study.errors import km2_text
 from ecogeo_dask.study.recipes import RECIPES
@@ -42,7 +42,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"percent": words.percent, "metres": words.length, "km2": km2_text, "number": words.number}
+    templates.filters |= {"percent": words.percent, "metres": words.length, "km2": km2_text, "counted": words.counted}
     return templates
 
 
@@ -66,7 +66,7 @@ def notebook_summary(summary: Mapping[str, Any]) -> str:
 def _overview(summary: Mapping[str, Any]) -> dict[str, Any]:
     recipe, zones = RECIPES[summary["recipe"]], []
     if found := summary.get("zones"):
-        colours, bounds = as_hex(blended(danger(recipe.high_is_bad), len(found))), [0, *summary["breaks"], 1]
+        colours, bounds = zone_palette(len(found), recipe.high_is_bad), words.told_apart([0, *summary["breaks"], 1])
         area = area_text(max(zone["area_km2"] for zone in found))
         zones = [
             zone | {"colour": colours[at], "area": area(zone["area_km2"]), "bounds": bounds[at : at + 2]}

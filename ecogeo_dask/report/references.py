@@ -93,6 +93,26 @@ _WORKS = {
         "Lundberg, S. M. and Lee, S.-I. (2017). A unified approach to interpreting model predictions. NeurIPS 30.",
     ),
 }
+_DOIS = {
+    "horn": "10.1109/PROC.1981.11918",
+    "curvature": "10.1002/esp.3290120107",
+    "d8": "10.1016/S0734-189X(84)80011-0",
+    "twi": "10.1080/02626667909491834",
+    "spi": "10.1002/hyp.3360050103",
+    "ndwi": "10.1080/01431169608948714",
+    "random_forest": "10.1023/A:1010933404324",
+    "xgboost": "10.1145/2939672.2939785",
+    "adaboost": "10.1006/jcss.1997.1504",
+    "gradient_boosting": "10.1214/aos/1013203451",
+    "svc": "10.1007/BF00994018",
+    "stack": "10.1016/S0893-6080(05)80023-1",
+    "optuna": "10.1145/3292500.3330701",
+    "blocks": "10.1109/IGARSS.2012.6352393",
+    "knndm": "10.5194/gmd-17-5897-2024",
+    "lead": "10.1023/A:1024068626366",
+    "rates": "10.1023/B:NHAZ.0000007172.62651.2b",
+    "applicability": "10.1111/2041-210X.13650",
+}
 
 
 class Citations:
@@ -110,4 +130,4 @@ class Citations:
         return f" ({self.bare(work)})" if work in _WORKS else ""
 
     def references(self) -> list[str]:
-        return sorted(_WORKS[work][1] for work in self._cited)
+        return sorted(_WORKS[work][1] + (f" doi:{_DOIS[work]}" if work in _DOIS else "") for work in self._cited)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ecogeo_dask.maps.zones import zone_layer
 from ecogeo_dask.raster.layer import ArrayLayer, Layer
-from ecogeo_dask.report.colours import as_hex, blended, danger, signed
+from ecogeo_dask.report.colours import COMPASS, danger, signed, zone_palette
 from ecogeo_dask.report.findings import Findings
 from ecogeo_dask.report.schemes import Classes, Ramp, Scheme, named, percentiles
 from ecogeo_dask.report.words import length, model_label
@@ -29,6 +29,7 @@ class Theme:
     title: str
     layer: Layer
     scheme: Scheme
+    blank: str = "no score"  # what a place of the region without a colour is
 
 
 def themes_of(findings: Findings) -> dict[str, Theme]:
@@ -48,7 +49,7 @@ def themes_of(findings: Findings) -> dict[str, Theme]:
 
 def zone_scheme(findings: Findings) -> Classes:
     names = [zone["name"] for zone in findings.summary["zones"]]
-    return Classes(range(1, len(names) + 1), names, as_hex(blended(danger(findings.recipe.high_is_bad), len(names))))
+    return Classes(range(1, len(names) + 1), names, zone_palette(len(names), findings.recipe.high_is_bad))
 
 
 def as_zones(theme: Theme, findings: Findings) -> Theme:
@@ -60,16 +61,19 @@ def as_zones(theme: Theme, findings: Findings) -> Theme:
 def _factor_theme(findings: Findings, name: str) -> Theme:
     layer, kind = findings.factors[name], findings.summary["factors"][name]["kind"]
     scheme: Scheme
+    blank = "no data"
     if layer.legend.scale == "categorical":
         scheme = _classes(layer)
     elif layer.legend.scale == "circular":
-        scheme = Ramp([0, 90, 180, 270, 360], named("twilight_shifted"), ["N", "E", "S", "W", "N"])
-        layer = ArrayLayer(np.where(layer.values == FLAT, np.nan, layer.values), layer.grid)
+        scheme = Ramp([0, 90, 180, 270, 360], COMPASS, ["N", "E", "S", "W", "N"])
+        flat = layer.values == FLAT
+        layer = ArrayLayer(np.where(flat, np.nan, layer.values), layer.grid)
+        blank = "flat, or no data" if flat.any() else blank
     elif kind in ("plan_curvature", "profile_curvature", "tpi"):
         scheme = Ramp.around_zero([layer.values], named("PuOr_r"))
     else:
         scheme = Ramp.fitted(layer.values, named(_FACTOR_COLOURS.get(kind, "viridis")))
-    return Theme(FACTORS, findings.with_units(name), layer, scheme)
+    return Theme(FACTORS, findings.with_units(name), layer, scheme, blank)
 
 
 def _classes(layer: ArrayLayer, every: bool = False) -> Classes:

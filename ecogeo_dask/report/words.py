@@ -1,7 +1,8 @@
 """Names and numbers as the report writes them."""
 
+import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _MODELS = {
     "xgboost": "XGBoost",
@@ -39,12 +40,18 @@ def counted(count: int, noun: str) -> str:
 def number(value: float, digits: int = 3) -> str:
     """With `digits` significant figures, and all those before the point."""
     if value and not 1e-4 <= abs(value) < 1e7:
-        text = f"{value:.{digits}g}"
+        text = re.sub(r"\.?0*e", "e", f"{value:#.{digits - 1}e}")
     elif abs(value) >= 10 ** (digits - 1):
         text = f"{value:,.0f}"
     else:
         text = f"{value + 0.0:,.{digits}g}"
     return text.replace("-", "−")
+
+
+def told_apart(values: Sequence[float]) -> list[str]:
+    """With as many figures as it takes for different values to read differently."""
+    written = ([number(value, digits) for value in values] for digits in range(3, 18))
+    return next(texts for texts in written if len(set(texts)) == len(set(values)))
 
 
 def percent(share: float) -> str:

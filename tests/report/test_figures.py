@@ -1,5 +1,6 @@
 import warnings
 from dataclasses import replace
+from itertools import pairwise
 
 import matplotlib
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 from matplotlib.transforms import Bbox
 
@@ -19,12 +21,13 @@ from ecogeo_dask.report.colours import zone_colours
 from ecogeo_dask.report.figures.drivers import driver_plates
 from ecogeo_dask.report.figures.factors import factor_plates
 from ecogeo_dask.report.figures.fonts import characters_of
+from ecogeo_dask.report.figures.keys import Key
 from ecogeo_dask.report.figures.maps import Frame
-from ecogeo_dask.report.figures.plate import SMALL, compose, gallery, styled
+from ecogeo_dask.report.figures.plate import SMALL, Plate, compose, gallery, styled
 from ecogeo_dask.report.schemes import LEVELS, MISSING, Classes, Ramp
 from ecogeo_dask.report.themes import LEVEL_GROUND, hillshade, themes_of
 from ecogeo_dask.study.errors import StudyError
-from ecogeo_dask.study.scales import Legend
+from ecogeo_dask.study.scales import FLAT, Legend
 from tests.report import awkward
 
 
@@ -40,6 +43,15 @@ def test_a_long_tail_does_not_leave_the_map_one_colour():
     values = np.random.default_rng(0).lognormal(5, 3, 10_000).astype(np.float32)
     quarters = np.bincount(Ramp.fitted(values, ["#000000", "#ffffff"]).indices(values) // (LEVELS // 4))
     assert len(quarters) == 4 and quarters.min() > 1500
+
+
+@pytest.mark.parametrize("scale, offset", [(1, 0), (1e-7, 0), (1e11, 0), (0.1, 1e4)])
+def test_the_labels_of_a_ramp_never_touch(scale, offset):
+    ramp = Ramp.fitted(np.linspace(3.9, 8, 100) * scale + offset, ["#000000", "#ffffff"])
+    figure = Figure((3, 3))
+    Key(2, ramp=ramp).draw(ax := figure.add_subplot())
+    boxes = [text.get_window_extent(FigureCanvasAgg(figure).get_renderer()) for text in ax.texts]
+    assert len(boxes) > 2 and all(left.x1 < right.x0 for left, right in pairwise(boxes))
 
 
 def test_the_largest_classes_get_colours_and_the_rest_share_one():
@@ -74,6 +86,33 @@ def test_plot_puts_each_zone_in_its_place_under_a_true_scale_bar(hills):
     assert {"1 km", "N"} <= {text.get_text() for text in ax.texts}
     with pytest.raises(StudyError, match="Did you mean 'slope'"):
         hills.results.plot("slop")
+
+
+@pytest.mark.slow
+def test_a_copied_map_is_the_one_that_matplotlib_would_resample(hills, monkeypatch):
+    def drawn():
+        with styled(""):
+            canvas = FigureCanvasAgg(compose(Plate("", "", [panel], SMALL))[0])
+            canvas.draw()
+        return np.array(canvas.buffer_rgba())
+
+    findings = hills.results.findings()
+    panel = Frame(findings, SMALL).panel(themes_of(findings)["slope"], shaded=True)
+    with monkeypatch.context() as patch:
+        patch.delattr(AxesImage, "make_image")
+        copied = drawn()
+    monkeypatch.delattr("ecogeo_dask.report.figures.maps._Picture.make_image")
+    assert np.array_equal(copied, drawn())
+
+
+@pytest.mark.slow
+def test_flats_are_not_called_missing(hills):
+    findings = hills.results.findings()
+    aspect = findings.factors["aspect"]
+    flattened = ArrayLayer(np.where(aspect.values < 90, FLAT, aspect.values), aspect.grid, aspect.legend)
+    findings = replace(findings, factors=findings.factors | {"aspect": flattened})
+    key = Frame(findings, SMALL).sheet(themes_of(findings)["aspect"], shaded=False).key
+    assert [entry.name for entry in key.entries] == ["flat, or no data"]
 
 
 @pytest.mark.slow
@@ -115,7 +154,7 @@ def test_no_text_leaves_its_panel_with_40_factors_and_300_classes(hills):
     maps = gallery("factors", "", [frame.panel(themes[name]) for name in findings.factors])
     assert [len(plate.panels) for plate in maps] == [12, 12, 12, 4]
     for plate in [maps[0], *factor_plates(findings), *driver_plates(findings)]:
-        with warnings.catch_warnings(action="error"), styled(characters_of(findings.summary)):
+        with warnings.catch_warnings(action="error"), styled(characters_of(findings)):
             figure, boxes = compose(replace(plate, panels=plate.panels[:3]))
             renderer = FigureCanvasAgg(figure).get_renderer()
             for ax, title, (left, top, right, bottom) in zip(figure.axes, figure.texts, boxes, strict=True):

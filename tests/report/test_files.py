@@ -15,7 +15,7 @@ from rio_cogeo import cog_validate
 
 from ecogeo_dask.report import files, viewer
 from ecogeo_dask.report.brief import brief
-from ecogeo_dask.report.images import embedded
+from ecogeo_dask.report.images import as_png, embedded
 from ecogeo_dask.report.listings import listings
 from ecogeo_dask.report.methods import methods
 from ecogeo_dask.report.tables import as_csv
@@ -41,7 +41,7 @@ def test_every_figure_is_in_the_page_and_at_print_quality(hills):
         with Image.open(hills.out / "figures" / f"{name}.png") as image:
             assert image.info["dpi"][0] > 299 and image.width >= 700
         pdf = (hills.out / "figures" / f"{name}.pdf").read_bytes()
-        assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf and b"CreationDate" not in pdf
+        assert pdf.startswith(b"%PDF") and b"/Type3" not in pdf and b"CreationDate" not in pdf and b"/FontFile2" in pdf
         assert f'id="figure-{name}"' in page
     assert {path.stem for path in (hills.out / "tables").iterdir()} == set(hills.results.tables)
 
@@ -136,6 +136,15 @@ def test_a_saved_model_without_an_elevation_gets_a_report(hills, tmp_path):
     assert "Not validated here" in words and "AUC" not in words and "Dropped or assumed" in words
 
 
+def test_one_factor_and_empty_zones_get_a_report(hills, tmp_path):
+    factors = 'rock = { kind = "categorical", source = "geology.gpkg", field = "unit" }'
+    options = {"factors": factors, "model": 'learners = ["logistic_regression"]', "name": "one.toml"}
+    options |= {"grid": "resolution = 30", "more": "[zones]\nbreaks = [0.9996, 0.9998]"}
+    words = words_of(hills.run(tmp_path, until="report", **options))
+    assert "· 1 factor ·" in words and "0.9996–0.9998" in words
+    assert "on the map, “low”, covers" in words and "caught 100%" in words and "No place falls in “moderate”" in words
+
+
 def test_methods_tell_of_a_tuned_vote_on_units(hills):
     findings = hills.results.findings()
     summary = copy.deepcopy(findings.summary) | {"model": "vote", "tuned": {"lightgbm": {"learning_rate": 0.123456}}}
@@ -152,6 +161,14 @@ def test_methods_tell_of_a_tuned_vote_on_units(hills):
 def test_the_page_stays_under_15_mb_when_its_pictures_take_all_they_may(hills):
     without_pictures = re.sub(rb"data:image/\w+;base64,[\w+/=]+", b"", (hills.out / "report.html").read_bytes())
     assert len(without_pictures) + (files.ALLOWANCE + viewer.ALLOWANCE) * 4 / 3 < 14.5e6
+
+
+def test_a_png_holds_its_pixels_and_their_size():
+    pixels = np.random.default_rng(0).integers(0, 256, (37, 53, 3), np.uint8)
+    content = as_png(Image.fromarray(pixels), 300)
+    Image.open(io.BytesIO(content)).verify()
+    read = Image.open(io.BytesIO(content))
+    assert np.array_equal(read, pixels) and read.info["dpi"] == pytest.approx((300, 300), abs=0.01)
 
 
 @pytest.mark.parametrize("exact", [True, False])

@@ -11,9 +11,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ecogeo_dask.report.colours import ACCENT, MUTED, OTHER, as_bytes
 from ecogeo_dask.report.figures.charts import MOST_ROWS, Rows, key_under, ranking
-from ecogeo_dask.report.figures.factors import leading
 from ecogeo_dask.report.figures.keys import Entry, Key
-from ecogeo_dask.report.figures.plate import Panel, Plate, gallery
+from ecogeo_dask.report.figures.plate import Panel, Plate, gallery, leading
 from ecogeo_dask.report.findings import Findings
 from ecogeo_dask.report.schemes import Ramp, named
 from ecogeo_dask.report.words import number, percent
@@ -56,7 +55,8 @@ def _beeswarm(findings: Findings, rows: Rows, parts: dict[str, pd.DataFrame]) ->
         else:
             colours.append(as_bytes([OTHER]).repeat(len(part), axis=0))
             entries = [Entry("classes or bearings, which have no order", OTHER, "o", OTHER)]
-    key = key_under(rows.left, entries, ramp)
+    ordered = any(findings.summary["factors"][factor]["scale"] == "continuous" for factor in parts)
+    key = key_under(rows.left, entries, ramp if ordered else None)
     effects = [part["contribution"].to_numpy(float) for part in parts.values()]
     draw = partial(_draw_swarms, rows, effects, np.concatenate(colours) / 255, key)
     return Panel("Effect at each place", draw, rows.height, rows.left, key.below)
@@ -67,7 +67,7 @@ def _draw_swarms(rows: Rows, effects: Sequence[np.ndarray], colours: np.ndarray,
     y = np.concatenate([row + _spread(values, np.ptp(x) / 80 or 1) for row, values in enumerate(effects)])
     ax.axvline(0, color=MUTED, lw=0.5, zorder=0)
     ax.scatter(x, y, 2.5, colours, linewidths=0, rasterized=len(x) > _MOST_PLACES)
-    ax.xaxis.set_major_locator(MaxNLocator(5 if key else 3, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_locator(MaxNLocator(6 if key else 3, steps=[1, 2, 5, 10]))
     rows.draw(ax, _EFFECT if key else "Effect")
     if key:
         key.draw(ax)
@@ -96,7 +96,7 @@ def _draw_dependence(x: np.ndarray, y: np.ndarray, circular: bool, ax: Axes) -> 
     ax.axhline(0, color=MUTED, lw=0.5)
     ax.plot(np.where(circular & (x == FLAT), -45, x), y, "o", color=ACCENT, ms=1.9, mew=0, alpha=0.55)
     ax.set_ylabel(_EFFECT)
-    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
     if circular:
         ax.set_xticks([-45, 0, 90, 180, 270, 360], ["flat", "N", "E", "S", "W", "N"])
         return
@@ -104,7 +104,8 @@ def _draw_dependence(x: np.ndarray, y: np.ndarray, circular: bool, ax: Axes) -> 
         decades = np.log10(x[x > 0])
         first = 10 ** np.floor(np.percentile(decades, 10))
         ax.set_xscale("symlog", linthresh=first, linscale=0.5)
-        ax.set_xticks(first * 10 ** np.arange(0, (span := decades.max() - np.log10(first)) + 1e-9, span // 4 + 1))
+        span = decades.max() - np.log10(first)
+        ax.set_xticks([0] * bool(span < 3) + [*first * 10 ** np.arange(0, span + 1e-9, span // 4 + 1)])
         ax.minorticks_off()
     else:
         ax.xaxis.set_major_locator(MaxNLocator(4 if np.abs(x).max() < 1e4 else 3, steps=[1, 2, 5, 10]))

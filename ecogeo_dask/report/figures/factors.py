@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from ecogeo_dask.report.colours import signed
 from ecogeo_dask.report.figures.charts import MOST_ROWS, Curve, Rows, key_under, matrix, ranking, stroke
 from ecogeo_dask.report.figures.keys import Entry, Key
-from ecogeo_dask.report.figures.plate import Panel, Plate, gallery
+from ecogeo_dask.report.figures.plate import Panel, Plate, gallery, leading
 from ecogeo_dask.report.figures.validation import model_colours
 from ecogeo_dask.report.findings import Findings
 from ecogeo_dask.report.schemes import Ramp, named
@@ -32,11 +32,6 @@ def factor_plates(findings: Findings) -> Iterator[Plate]:
     yield from _frequency_ratios(findings, ranked)
     if len(tables.get("correlations", ())):
         yield _correlations(findings, ranked)
-
-
-def leading(shown: int, count: int) -> str:
-    """A caption's last sentence, if it leaves factors out."""
-    return f" The {shown} leading factors of {count} are shown." if count > shown else ""
 
 
 def _by_model(findings: Findings, name: str, column: str, factors: list[str]) -> tuple[Rows, Rows, np.ndarray]:

@@ -90,12 +90,21 @@ class Key:
         ax.add_collection(bar, autolim=False).set_clip_on(False)
         line(ax, [left, right, right, left, left], [top, top, bottom, bottom, top], inches, color=MUTED, lw=0.4)
         places, last = np.linspace(left, right, len(ramp.labels)), len(ramp.labels) - 1
-        widths = [ems(label) * EM for label in ramp.labels]
-        crowded = max(widths[0] + widths[1] / 2, widths[-1] + widths[-2] / 2) + 0.03 > self.width / last
-        for at, (x, label) in enumerate(zip(places, ramp.labels, strict=True)):
-            if not crowded or at in (0, last) or 1 < at < last - 1:
-                line(ax, [x, x], [bottom, bottom - 0.025], inches, color=MUTED, lw=0.4)
-                text(ax, x, bottom - 0.125, label, inches, ha={0: "left", last: "right"}.get(at, "center"))
+        for at in _uncrowded(ramp.labels, places):
+            x, side = places[at], {0: "left", last: "right"}.get(at, "center")
+            line(ax, [x, x], [bottom, bottom - 0.025], inches, color=MUTED, lw=0.4)
+            text(ax, x, bottom - 0.125, ramp.labels[at], inches, ha=side)
+
+
+def _uncrowded(labels: Sequence[str], places: np.ndarray) -> list[int]:
+    """Which labels of a ramp to show: both ends, and those between that touch no other."""
+    widths, last = [ems(label) * EM + 0.03 for label in labels], len(labels) - 1
+    shown, free = [0], places[0] + widths[0]
+    for at in range(1, last):
+        if free <= places[at] - widths[at] / 2 and places[at] + widths[at] / 2 <= places[last] - widths[last]:
+            shown.append(at)
+            free = places[at] + widths[at] / 2
+    return [*shown, last]
 
 
 def inches_from(ax: Axes, x: float, y: float) -> Transform:

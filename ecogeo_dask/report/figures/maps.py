@@ -4,13 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
 from matplotlib.patches import Polygon, Rectangle
 from matplotlib.ticker import MaxNLocator
-from matplotlib.transforms import blended_transform_factory
+from matplotlib.transforms import IdentityTransform, blended_transform_factory
 from PIL import Image
 
 from ecogeo_dask.raster.grid import Grid
@@ -20,7 +21,7 @@ from ecogeo_dask.report.figures.keys import Entry, Key, inches_from, text
 from ecogeo_dask.report.figures.plate import POINTS, RIGHT, SMALL, Panel, dots_per_inch
 from ecogeo_dask.report.findings import Findings
 from ecogeo_dask.report.schemes import MISSING, Classes
-from ecogeo_dask.report.themes import FACTORS, LEVEL_GROUND, Theme, hillshade
+from ecogeo_dask.report.themes import LEVEL_GROUND, Theme, hillshade
 from ecogeo_dask.report.words import length
 
 _LEFT = 0.24
@@ -114,13 +115,28 @@ class Frame:
         indices[~self.inside] = _OUTSIDE
         entries = [Entry(*entry) for entry in scheme.entries] if isinstance(scheme, Classes) else []
         if (indices == MISSING).mean() > 0.001:
-            entries.append(Entry("no data" if theme.group == FACTORS else "no score", NO_DATA))
+            entries.append(Entry(theme.blank, NO_DATA))
         entries += [Entry(group.name, group.fill, "o", INK) for group in points[::-1]]
         indices[self.outline] = _OUTLINE
         colours = np.zeros((256, 3), np.uint8)
         colours[: len(scheme.palette)], colours[_OUTLINE:] = scheme.palette, as_bytes([MUTED, "#ffffff", NO_DATA])
         key = Key(self.inner, entries, None if isinstance(scheme, Classes) else scheme, drop=0.2)
         return Sheet(self.grid, self.inner, indices, colours, self.shade if shaded else None, points, key)
+
+
+class _Picture(AxesImage):
+    """An image that is copied to the canvas if its pixels are the canvas's: resampling takes ten times as long."""
+
+    def __init__(self, ax: Axes, pixels: np.ndarray, extent: tuple[float, float, float, float]) -> None:
+        super().__init__(ax, interpolation="none", origin="upper", extent=extent)
+        self.set(data=pixels, clip_path=ax.patch)
+        self._pixels = pixels
+
+    def make_image(self, renderer: Any, magnification: float = 1.0, unsampled: bool = False) -> Any:
+        box = self.get_window_extent()
+        if unsampled or magnification != 1 or not np.allclose((box.height, box.width), self._pixels.shape[:2]):
+            return super().make_image(renderer, magnification, unsampled)
+        return self._pixels[::-1].copy(), round(box.x0), round(box.y0), IdentityTransform()
 
 
 @dataclass(frozen=True)
@@ -137,7 +153,8 @@ class Sheet:
 
     def draw(self, ax: Axes) -> None:
         west, south, east, north = self.grid.bounds()
-        ax.imshow(self._pixels(), extent=(west, east, south, north), origin="upper", interpolation="none")
+        ax.add_image(_Picture(ax, self._pixels(), (west, east, south, north)))
+        ax.set(xlim=(west, east), ylim=(south, north), aspect="equal")
         size = 3.2 if sum(len(group.x) for group in self.points) < 1000 else 2.2
         for group in self.points:
             ax.plot(
@@ -149,11 +166,13 @@ class Sheet:
         self.key.draw(ax)
 
     def _pixels(self) -> np.ndarray:
-        if self.shade is None:
-            return self.colours.take(self.indices, axis=0)
-        light = np.interp(range(0, 256, 8), [0, LEVEL_GROUND, 255], [0.5, 1, 1.07])
-        lit = (self.colours[:, None] * light[:, None]).clip(0, 255).astype(np.uint8)
-        return lit.reshape(-1, 3).take(self.indices.astype(np.uint16) * 32 + self.shade // 8, axis=0)
+        """As red, green, blue and alpha."""
+        colours, indices = self.colours, self.indices
+        if self.shade is not None:
+            light = np.interp(range(0, 256, 8), [0, LEVEL_GROUND, 255], [0.5, 1, 1.07])
+            colours = (colours[:, None] * light[:, None]).clip(0, 255).astype(np.uint8).reshape(-1, 3)
+            indices = indices.astype(np.uint16) * 32 + self.shade // 8
+        return np.insert(colours, 3, 255, axis=1).take(indices, axis=0)
 
     def _coordinates(self, ax: Axes) -> None:
         west, south, east, north = self.grid.bounds()

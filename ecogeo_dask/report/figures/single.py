@@ -25,8 +25,8 @@ def plot_layer(findings: Findings, name: str, ax: Axes | None) -> Axes:
     inches = min(ax.bbox.width, ax.bbox.height * shape) / ax.figure.dpi
     replace(sheet, inches=inches, key=replace(sheet.key, width=inches)).draw(ax)
     title = ax.set_title(themes[name].title, loc="left", size=POINTS + 2, parse_math=False)
-    characters = characters_of(findings.summary)
+    characters = characters_of(findings)
     boxes = dict.fromkeys(map(ord, without_a_font(characters)), "□")  # or matplotlib warns whenever the user draws
     for text in [title, *ax.texts]:
-        text.set(text=text.get_text().translate(boxes), fontfamily=families_for(characters)["font.family"])
+        text.set(text=text.get_text().translate(boxes), fontfamily=families_for(characters))
     return ax
