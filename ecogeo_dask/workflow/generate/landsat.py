@@ -5,6 +5,7 @@ which is some other scene's core. So the mosaic has no holes, yet is wrong unles
 """
 
 import math
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -26,6 +27,7 @@ GAIN, OFFSET = 2.75e-05, -0.2
 FILL, CLEAR, CLOUD, SHADOW = 1, 21824, 22280, 23888  # values of QA_PIXEL
 _LARGEST_CORE = 72_000.0  # real scenes are larger, but a task holds a whole one
 _SLANT = 0.2
+_rasterizing = threading.Lock()  # rasterio silences a warning of its own there, in a way that threads undo
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class Scene(Sheet):
         )
         grid = self.grid.cut(self.window)
         shapes = [(part, value) for part, value in skies if part.area]
-        return rasterize(shapes, self.window.shape, FILL, transform=grid.transform, dtype="uint16")
+        with _rasterizing:
+            return rasterize(shapes, self.window.shape, FILL, transform=grid.transform, dtype="uint16")
 
     def _metadata(self, cloud: float) -> dict:
         names = [name.rpartition("/")[2] for name in self.files]

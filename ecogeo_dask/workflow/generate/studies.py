@@ -5,7 +5,7 @@ from ecogeo_dask.study.recipes import RECIPES
 DATA = "generated"  # the folder of the files, beside the study
 
 _HEAD = """\
-# Every {rasters} here is generated: the maps say nothing about a real place.
+# Every {generated} here is generated: the maps say nothing about a real place.
 # Edit this file and run it again with `ecogeo run`; only what changed is computed.
 title = "{title} of a generated region"
 recipe = "{recipe}"
@@ -95,7 +95,7 @@ def study_text(recipe: str, *, light: bool, real: bool, **values: object) -> str
     """`real` says that some of the vectors are not generated."""
     factors, labels, params = _PARTS[recipe]
     return (_HEAD + factors + _LAND_USE + labels + _LIGHT * light + _ZONES).format(
-        rasters="raster and label" if real else "file",
+        generated="raster and label" if real else "file",
         title=RECIPES[recipe].subject,
         recipe=recipe,
         data=DATA,
