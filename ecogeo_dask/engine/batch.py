@@ -167,8 +167,8 @@ def columns_of(table: Any, features: Sequence[Feature], positions: Sequence[str]
         _require(features, list(named))
         if twice := [f.name for f in features if labels.count(named[f.name]) > 1]:
             raise StudyError(f"The table has several columns named {listing(twice)}. Keep one of each.")
-        names = [*positions, *(feature.name for feature in features)]
-        return {name: table[named[name]] for name in names if name in named and labels.count(named[name]) == 1}
+        wanted = [*positions, *(feature.name for feature in features)]
+        return {name: table[named[name]] for name in wanted if name in named and labels.count(named[name]) == 1}
     rows = np.asarray(table, dtype=None if hasattr(table, "dtype") else object)
     for names in (positions, [feature.name for feature in features]):
         if rows.ndim == 2 and rows.shape[1] == len(names):

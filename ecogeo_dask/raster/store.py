@@ -79,11 +79,12 @@ class Store:
                 found[name] = self._unfinished(name, keys[name], made[name].grid, made[name].legend, tile)
                 found[name].notes += notes.get(name, [])
             self._fill({name: (made[name], found[name]) for name in absent}, mask, label)
+        found = {name: found[name] for name in keys}  # notes keep their order, whichever layers were there
         for layer in found.values():
             self.used.add(layer.entry)
             for text in layer.notes:
                 note(text)
-        return {name: found[name] for name in keys}
+        return found
 
     def _fill(self, pairs: Mapping[str, tuple[Layer, StoredLayer]], mask: Mask, label: str) -> None:
         """One task a tile makes all the layers. Tiles that an earlier run wrote are only read, to tally them."""

@@ -60,7 +60,7 @@ class Decoder:
 
 
 @inline
-def _is_missing(value: float, tag: float, slack: float, stand_ins: bool) -> bool:
+def _is_missing(value: float, tag: float, slack: float, stand_ins: bool) -> np.bool_:
     """Free of branches, so that the loops around it are vectorised."""
     usual = (value == np.float32(_STAND_INS[0])) | (value == np.float32(_STAND_INS[1]))
     usual |= (value == np.float32(_STAND_INS[2])) | (value == np.float32(_STAND_INS[3]))
@@ -68,8 +68,8 @@ def _is_missing(value: float, tag: float, slack: float, stand_ins: bool) -> bool
 
 
 @kernel
-def _any_missing(values: np.ndarray, tag: float, slack: float, stand_ins: bool) -> bool:
-    found = False
+def _any_missing(values: np.ndarray, tag: float, slack: float, stand_ins: bool) -> np.bool_:
+    found = np.bool_(False)
     for i in range(values.size):
         found |= _is_missing(values[i], tag, slack, stand_ins)
     return found

@@ -66,6 +66,13 @@ def test_notes_outlive_a_stopped_run(hills, tmp_path):
     assert text.startswith("elevation: dem.tif")
 
 
+def test_notes_do_not_depend_on_earlier_runs(hills, tmp_path):
+    edited = 'near = { kind = "tpi", of = "elevation", radius = 10 }' + FACTORS
+    hills.run(tmp_path / "used", "factors", **STUDY)
+    used, new = (hills.run(tmp_path / name, "factors", factors=edited).summary for name in ("used", "new"))
+    assert used["notes"] == new["notes"] and len(new["notes"]) == 3
+
+
 @pytest.mark.parametrize(
     ("pattern", "share"),
     [
