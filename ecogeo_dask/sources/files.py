@@ -104,6 +104,17 @@ def _matches(pattern: str) -> list[str]:
     raise StudyError(f"{pattern} does not exist. Paths start from the study file's folder. {hint}".strip())
 
 
+def would_match(pattern: str, path: str) -> bool:
+    """Whether a pattern takes in a file that need not exist yet. Both start from the same folder, or are URLs."""
+    from fsspec.utils import glob_translate
+
+    def beyond_wildcards(text: str) -> list[str]:
+        return [part for part in text.split("/") if part.startswith(".") or part.endswith(":")]
+
+    plain = "/".join(part if part == "**" else re.sub(r"\*+", "*", part) for part in pattern.split("/"))
+    return beyond_wildcards(pattern) == beyond_wildcards(path) and bool(re.match(glob_translate(plain), path))
+
+
 def _remote_matches(pattern: str) -> list[str]:
     try:
         if glob.has_magic(pattern) and not pattern.startswith("http"):

@@ -82,9 +82,13 @@ class Output:
             )
 
     def owned(self, paths: Iterable[str]) -> list[str]:
-        """The names of our files that are among these paths or URLs."""
-        places = {path if is_remote(path) else os.path.abspath(path) for path in paths}
-        return [name for name in self._keys if self.folder.path(name) in places]
+        """The names of our files that are among these paths or URLs, also through links."""
+
+        def real(path: str) -> str:
+            return path if is_remote(path) else os.path.realpath(path)
+
+        places = set(map(real, paths))
+        return [name for name in self._keys if real(self.folder.path(name)) in places]
 
     def holds(self, key: str, names: Iterable[str]) -> bool:
         names = list(names)

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from ecogeo_dask.raster.folder import Folder, shown
 from ecogeo_dask.raster.records import finished_record
 from ecogeo_dask.raster.store import work_folder
 from ecogeo_dask.raster.stored import StoredLayer
+from ecogeo_dask.sources.files import would_match
 from ecogeo_dask.study.errors import StudyError, collecting_notes, note, noting_paths_from, suggestion
 from ecogeo_dask.study.load import load_study
 from ecogeo_dask.study.schema import Study
@@ -34,21 +34,21 @@ def run(
     *,
     until: str = "report",
     tile: int | None = None,
-    model: "Model | Place | None" = None,
+    model: Any = None,
     after_stage: Callable[[str], None] = lambda stage: None,
 ) -> Results:
     """Run or resume a study, up to the stage `until`, on the active Dask client or else on this machine's threads.
 
-    `out` is a folder or a URL, by default `results` beside the study file. With a saved `model`, nothing is
-    trained and the study needs no labels; if `results` holds a trained run, the default is then
-    `predictions/<name of the study file>`. `after_stage` is called with the name of each stage carried out.
+    `out` is a folder or a URL, by default `results` beside the study file. With a `model` (a `Model`, its file
+    or a fitted estimator), nothing is trained and the study needs no labels; if `results` holds a trained run, the
+    default is then `predictions/<name of the study file>`. `after_stage` is called with each stage carried out.
     """
     study = study if isinstance(study, Study) else load_study(study)
     if until not in STAGES:
         raise StudyError(f"--until: there is no stage {until!r}. {suggestion(until, STAGES)}")
     if not study.labels and model is None and until != "factors":
         raise StudyError("labels: the study has no [labels] to learn from. Add them, or run with --until factors.")
-    saved = _saved_model(model)
+    saved = None if model is None else _saved_model(model)
     inputs = Inputs(study)
     keys = {"study": inputs.whole()}
     if until != "factors":
@@ -93,24 +93,26 @@ def _is_trained(output: Output) -> bool:
     return bool(output.owned([output.folder.path("samples.csv")]))
 
 
-def _saved_model(model: "Model | Place | None") -> "Model | None":
-    if not isinstance(model, str | os.PathLike):
-        return model
+def _saved_model(model: Any) -> "Model":
+    from ecogeo_dask.engine.model import Model
     from ecogeo_dask.engine.storage import load_model
 
-    return load_model(model)
+    if isinstance(model, str | os.PathLike):
+        return load_model(model)
+    if isinstance(model, Model):
+        return model
+    from ecogeo_dask.engine.translate import compile_model
+
+    return compile_model(model)
 
 
 def refuse_own_outputs(output: Output, inputs: Inputs) -> None:
     """A run replaces its earlier files, so the study may neither name one nor have a pattern that would match one."""
-    from fsspec.utils import glob_translate
-
     study, place = inputs.study, shown(output.folder.url)
     made = [name for name in MAIN_FILES if name != "cells.gpkg" or study.grid.cell or study.grid.units]
     for key, section in study.sources.items():
         for pattern in filter(glob.has_magic, map(inputs.public, section.source)):
-            matches = re.compile(glob_translate(pattern)).match
-            if taken := [name for name in made if matches(inputs.public(output.folder.path(name)))]:
+            if taken := [name for name in made if would_match(pattern, inputs.public(output.folder.path(name)))]:
                 raise StudyError(
                     f"{key}: {pattern} also takes in {', '.join(taken)}, which the run writes to {place}. "
                     "Narrow the pattern, or choose another folder with --out."
@@ -134,7 +136,9 @@ def _is_whole(output: Output, summary: dict[str, Any]) -> bool:
 
 
 def _job(study: Study, inputs: Inputs, output: Output, tile: int | None, claim: str) -> "Job":
-    from ecogeo_dask.workflow.cluster import foreign_client
+    from ecogeo_dask.workflow.cluster import expect_work, foreign_client
+
+    expect_work()
     from ecogeo_dask.workflow.job import Job
     from ecogeo_dask.workflow.remote import check_workers
 

@@ -136,7 +136,11 @@ class Results:
                 f"A later run has replaced the model in {shown(self.folder.url)}. Run this study again, or give "
                 "each run its own folder."
             )
-        return model_from_bytes(self.folder.read("model.ecogeo"))
+        if (content := self.folder.get("model.ecogeo")) is None:
+            raise StudyError(
+                f"model.ecogeo is gone from {shown(self.folder.url)}. Put it back, or run the study again."
+            )
+        return model_from_bytes(content)
 
     def layers(self, group: str) -> dict[str, StoredLayer]:
         """The stored `factors` (on pixels), `cube`, `maps` or `rasters` (the maps, georeferenced)."""

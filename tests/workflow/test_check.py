@@ -163,7 +163,9 @@ def test_units_and_a_density_that_cannot_weight_a_total(hills):
 def test_a_study_that_would_read_its_own_outputs(hills):
     (problem,) = eg.check(hills.study(factors=FACTORS.replace("dem.tif", "**/*.tif"))).problems
     assert problem.startswith("factors.elevation: **/*.tif also takes in probability.tif, zones.tif")
-    assert eg.check(hills.study(factors=FACTORS.replace("dem.tif", "*.tif"))).ok
+    for elsewhere in (hills.folder.parent / "elsewhere", hills.folder / ".hidden", "memory://elsewhere"):
+        assert eg.check(hills.folder / "study.toml", elsewhere).ok
+    assert eg.check(hills.study(factors=FACTORS.replace("dem.tif", "**.tif"))).ok
     hills.run(until="samples")
     (problem,) = eg.check(hills.study(labels=LABELS.replace("slides", "results/samples"))).problems
     assert problem.startswith("The study reads samples.csv")

@@ -175,13 +175,22 @@ def test_an_output_that_the_study_reads_is_not_replaced(again):
     before = (again.out / "samples.csv").read_bytes()
     with pytest.raises(eg.StudyError, match=r"reads samples.csv.*Copy it"):
         again.run(labels=LABELS.replace("slides.csv", "results/samples.csv") + '\nfield = "label"')
+    (again.folder / "latest").symlink_to(again.out)
+    with pytest.raises(eg.StudyError, match=r"reads samples.csv"):
+        again.run(labels=LABELS.replace("slides.csv", "latest/samples.csv") + '\nfield = "label"')
     assert (again.out / "samples.csv").read_bytes() == before
+
+
+def test_a_model_that_was_moved_away(again):
+    (again.out / "model.ecogeo").unlink()
+    with pytest.raises(eg.StudyError, match=r"model.ecogeo is gone.*run the study again"):
+        _ = eg.open_results(again.out).model
 
 
 def test_a_prediction_does_not_replace_a_trained_run(again):
     model, elsewhere = again.out / "model.ecogeo", again.folder / "new"
     with pytest.raises(eg.StudyError, match=r"holds a trained run.*--out"):
-        again.run(saved=model)
+        again.run(again.out, saved=model)
     assert len(eg.open_results(again.out).scores)
     again.run(elsewhere, until="model", saved=model)
     assert "zones" in again.run(elsewhere, saved=model).summary
@@ -315,6 +324,9 @@ def test_factors_need_no_labels(hills):
 def test_labels_are_refused_before_anything_is_computed(hills):
     hills.slides.assign(slid=1).to_csv(hills.folder / "slides.csv", index=False)
     with pytest.raises(eg.StudyError, match="one class only: 80 positives and 0 negatives"):
+        hills.run(labels=LABELS + '\nfield = "slid"')
+    pd.concat([hills.slides.assign(slid=label) for label in (0, 1)]).to_csv(hills.folder / "slides.csv", index=False)
+    with pytest.raises(eg.StudyError, match="labels that share one of the pixels are merged"):
         hills.run(labels=LABELS + '\nfield = "slid"')
     hills.slides[:3].to_csv(hills.folder / "slides.csv", index=False)
     with pytest.raises(eg.StudyError, match=r"too few samples \(3 positive"):

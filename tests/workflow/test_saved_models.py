@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import ecogeo_dask as eg
 from tests.workflow.hills import FACTORS, Hills
@@ -59,6 +60,14 @@ def test_cells_of_other_pixels_are_refused(hills, tmp_path):
     model = hills.run(tmp_path / "cells", "model", grid="cell = 120", model=LIGHT).model
     with pytest.raises(eg.StudyError, match=r"pixels of 30 m.*pixels of 60 m.*resolution = 30"):
         hills.run(tmp_path / "new", saved=model, grid="cell = 120\nresolution = 60")
+
+
+def test_an_estimator_is_compiled_and_its_unknown_settings_are_noted(hills, tmp_path):
+    samples = hills.trained.samples
+    estimator = LogisticRegression().fit(samples[["slope", "tpi"]], samples["label"])
+    results = hills.run(tmp_path, saved=estimator, factors=FACTORS + MORE, labels="")
+    np.testing.assert_array_equal(results.probability, eg.predict(results.cube, estimator))
+    assert any(text.startswith("tpi is 'tpi' (radius = 90)") for text in results.summary["notes"])
 
 
 def test_a_prediction_beside_a_trained_run_gets_a_folder_of_its_own(hills):

@@ -63,6 +63,11 @@ def check_labels(job: Job, folds: bool) -> dict[str, int]:
             raise StudyError(
                 f"none of the {counts['given']:,} labels lies in the region. Check `crs` and the boundary."
             )
+        if labels.min() == labels.max() and counts["conflicting"]:
+            raise StudyError(
+                f"one class only is left once the labels that share one of the {job.site.support.name} are merged. "
+                "Set a finer [grid] resolution, or smaller cells or units."
+            )
         drawn = round(study.labels.ratio * len(labels)) if inventory.label.all() else 0
         check_sample_count(len(labels) + drawn)
         if not inventory.label.all() and {"ratio", "buffer"} & study.labels.model_fields_set:
