@@ -18,6 +18,7 @@ from matplotlib.transforms import Bbox
 from ecogeo_dask.raster.grid import Grid
 from ecogeo_dask.raster.layer import ArrayLayer
 from ecogeo_dask.report.colours import zone_colours
+from ecogeo_dask.report.figures.charts import bars
 from ecogeo_dask.report.figures.drivers import driver_plates
 from ecogeo_dask.report.figures.factors import factor_plates
 from ecogeo_dask.report.figures.fonts import characters_of
@@ -52,6 +53,11 @@ def test_the_labels_of_a_ramp_never_touch(scale, offset):
     Key(2, ramp=ramp).draw(ax := figure.add_subplot())
     boxes = [text.get_window_extent(FigureCanvasAgg(figure).get_renderer()) for text in ax.texts]
     assert len(boxes) > 2 and all(left.x1 < right.x0 for left, right in pairwise(boxes))
+
+
+def test_a_bar_of_no_length_is_not_drawn():
+    bars(ax := Figure().add_subplot(), 0, np.array([0, 2, 0]), np.array(["#000000", "#ff0000", "#000000"]))
+    assert len(ax.collections[0].get_paths()) == 1 and ax.collections[0].get_facecolor().tolist() == [[1, 0, 0, 1]]
 
 
 def test_the_largest_classes_get_colours_and_the_rest_share_one():

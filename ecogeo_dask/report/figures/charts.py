@@ -54,10 +54,12 @@ class Rows:
 
 
 def bars(ax: Axes, starts: Any, ends: Any, colours: Any) -> None:
-    """One a row."""
+    """One a row. A bar of no length is left out, since viewers of a PDF would show it as a hairline."""
     spans = zip(np.broadcast_to(starts, len(ends)), ends, strict=True)
     shapes = [[(a, y - 0.36), (b, y - 0.36), (b, y + 0.36), (a, y + 0.36)] for y, (a, b) in enumerate(spans)]
-    ax.add_collection(PolyCollection(shapes, facecolors=colours, linewidths=0), autolim=False)
+    seen = np.not_equal(starts, ends)
+    fills = np.broadcast_to(colours, len(ends))[seen]
+    ax.add_collection(PolyCollection(list(np.array(shapes)[seen]), facecolors=fills, linewidths=0), autolim=False)
 
 
 def ranking(title: str, rows: Rows, values: np.ndarray, labels: Sequence[str], quantity: str, **look: Any) -> Panel:

@@ -32,7 +32,6 @@ def without_a_font(characters: str) -> str:
     return _search(characters)[1]
 
 
-@cache
 def slim_family() -> str:
     """The usual characters of matplotlib's font, as a family to name first.
 
@@ -42,9 +41,9 @@ def slim_family() -> str:
     if not path.exists():
         Folder.at(path.parent).write(path.name, _slimmed(_own_file("")))
     for file, weight in [(path, 400), (_own_file("-Bold"), 700)]:
-        font_manager.fontManager.ttflist.append(
-            font_manager.FontEntry(str(file), name=_SLIM, weight=weight, size="scalable")
-        )
+        entry = font_manager.FontEntry(str(file), name=_SLIM, weight=weight, size="scalable")
+        if entry not in font_manager.fontManager.ttflist:
+            font_manager.fontManager.ttflist.append(entry)
     return _SLIM
 
 
