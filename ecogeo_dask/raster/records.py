@@ -11,6 +11,7 @@ from typing import Any
 from ecogeo_dask.raster.folder import Damaged, Folder
 
 RECORD = "ecogeo.json"
+WORK = ".work"
 
 
 def write_record(folder: Folder, files: Mapping[str, bytes], record: Mapping[str, Any]) -> None:
@@ -39,3 +40,15 @@ def finished_record(folder: Folder) -> dict[str, Any] | None:
     except (FileNotFoundError, Damaged):
         return None
     return None if folder.cut_short(record.get("sizes", {})) else record
+
+
+def work_folder(layers: Folder, name: str) -> Folder:
+    """Where a store keeps what is not a layer."""
+    return layers / (name + WORK)
+
+
+def read_files(folder: Folder, *names: str) -> dict[str, bytes]:
+    """These of the files that `Store.files` kept, or all."""
+    names = names or tuple(read_record(folder)["files"])
+    read_record(folder, *names)
+    return {name: folder.read(name) for name in names}

@@ -16,15 +16,14 @@ from ecogeo_dask.raster.chunks import Chunks
 from ecogeo_dask.raster.folder import Folder
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer
-from ecogeo_dask.raster.records import finished_record, read_record, write_record
+from ecogeo_dask.raster.records import WORK, finished_record, work_folder, write_record
 from ecogeo_dask.raster.stored import StoredLayer, Tally
 from ecogeo_dask.raster.tally import tally_of
 from ecogeo_dask.study.errors import StudyError, blaming, collecting_notes, note, path_shortener
 from ecogeo_dask.study.limits import MAX_CLASSES
 from ecogeo_dask.study.scales import Legend
 
-_WORK = ".work"
-ENTRY = re.compile(rf".+-[0-9a-f]{{16}}(-\d+\.zarr|{re.escape(_WORK)})")
+ENTRY = re.compile(rf".+-[0-9a-f]{{16}}(-\d+\.zarr|{re.escape(WORK)})")
 _BLANKS_IN_A_TASK = 128  # chunks outside the mask, each of which costs less than a task does
 
 
@@ -113,7 +112,7 @@ class Store:
 
     def work(self, name: str) -> Folder:
         """A folder for what is not a layer. `name` ends in a key."""
-        self.used.add(name + _WORK)
+        self.used.add(name + WORK)
         return work_folder(self.folder, name)
 
     def files(self, name: str, make: Callable[[], Mapping[str, bytes]]) -> dict[str, bytes]:
@@ -128,18 +127,6 @@ class Store:
         for text in notes:
             note(text)
         return files
-
-
-def work_folder(layers: Folder, name: str) -> Folder:
-    """Where a store keeps what is not a layer."""
-    return layers / (name + _WORK)
-
-
-def read_files(folder: Folder, *names: str) -> dict[str, bytes]:
-    """These of the files that `Store.files` kept, or all."""
-    names = names or tuple(read_record(folder)["files"])
-    read_record(folder, *names)
-    return {name: folder.read(name) for name in names}
 
 
 def _store_blanks(blanks: list[tuple[str, Window]], chunks: Mapping[str, Chunks]) -> None:

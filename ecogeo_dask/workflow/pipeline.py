@@ -7,8 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ecogeo_dask.raster.folder import Folder, shown
-from ecogeo_dask.raster.records import finished_record
-from ecogeo_dask.raster.store import work_folder
+from ecogeo_dask.raster.records import finished_record, work_folder
 from ecogeo_dask.raster.stored import StoredLayer
 from ecogeo_dask.sources.files import would_match
 from ecogeo_dask.study.errors import StudyError, collecting_notes, note, noting_paths_from, suggestion

@@ -12,7 +12,7 @@ import numpy as np
 
 from ecogeo_dask.raster.folder import Folder, is_remote, shown
 from ecogeo_dask.raster.layer import Layer
-from ecogeo_dask.raster.store import read_files, work_folder
+from ecogeo_dask.raster.records import read_files, work_folder
 from ecogeo_dask.raster.stored import StoredLayer
 from ecogeo_dask.study.errors import StudyError
 from ecogeo_dask.workflow.output import LAYERS, SUMMARY, read_document

@@ -4,8 +4,7 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 
-from ecogeo_dask.raster.records import finished_record
-from ecogeo_dask.raster.store import work_folder
+from ecogeo_dask.raster.records import finished_record, work_folder
 from ecogeo_dask.study.schema import Study
 from ecogeo_dask.workflow.job import Job
 from ecogeo_dask.workflow.sizing import IDLE_WORKER_BYTES, ROUTED_KINDS, task_bytes

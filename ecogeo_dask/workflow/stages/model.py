@@ -11,7 +11,7 @@ from ecogeo_dask.engine.model import Model
 from ecogeo_dask.learn.training import Training, train
 from ecogeo_dask.maps.cube import as_table, complete
 from ecogeo_dask.raster.folder import Folder
-from ecogeo_dask.raster.store import work_folder
+from ecogeo_dask.raster.records import work_folder
 from ecogeo_dask.study.errors import StudyError, blaming, km2_text, listing, note
 from ecogeo_dask.workflow.inputs import digest, versions
 from ecogeo_dask.workflow.job import Job, Stored
