@@ -1,6 +1,8 @@
 """The `ecogeo` command: arguments in, exit status out. Each command imports what it needs, so help is instant."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -225,6 +227,9 @@ def main() -> None:
     """Exit with 0 when done, 2 when the input is at fault, 130 when stopped, and 1 otherwise."""
     for library in ("OMP", "OPENBLAS", "MKL"):  # the workers own the cores
         os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+    # Looking for garbage among the libraries would take a fifth of a short run, most of it on the way out.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()

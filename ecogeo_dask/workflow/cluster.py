@@ -4,11 +4,11 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import psutil
 
@@ -16,30 +16,47 @@ from ecogeo_dask import parallel
 from ecogeo_dask.study.errors import ClusterError, StudyError
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, LocalCluster
 
 _BYTES_FOR_A_WORKER = 1.25 * 2**30  # fewer workers are started if each would get less
 _LEAST_MEMORY = 500e6
-_own_size: ContextVar[Callable[[], tuple[int, int]] | None] = ContextVar("own_size", default=None)
+
+
+class _Own(NamedTuple):
+    """The cluster of a command. Neither call does anything twice."""
+
+    size: Callable[[], tuple[int, int]]
+    start: Callable[[], Callable[[], "Client"]]
+
+
+_own: ContextVar[_Own | None] = ContextVar("own", default=None)
 
 
 @contextmanager
 def computing(workers: int | None = None, memory: str | None = None, scheduler: str | None = None) -> Iterator[None]:
-    """Run the block's tasks on a cluster, which is started or joined when the first task needs it."""
+    """Run the block's tasks on a cluster, which is started or joined only when there is work."""
     if scheduler and (workers or memory):
         raise StudyError("--workers and --memory size a local cluster. Leave them out with --scheduler.")
     with ExitStack() as stack:
         limit = _memory_limit(memory)
         size = cache(lambda: _local_size(workers, limit))
+        start = cache(lambda: stack.enter_context(_starting(*size())))
 
         @cache
         def client() -> "Client":
+            found = stack.enter_context(_joined(scheduler)) if scheduler else start()()
             stack.enter_context(_explaining_losses())
-            return stack.enter_context(_joined(scheduler) if scheduler else _started(*size()))
+            return found
 
         stack.callback(parallel.client_source.reset, parallel.client_source.set(client))
-        stack.callback(_own_size.reset, _own_size.set(None if scheduler else size))
+        stack.callback(_own.reset, _own.set(None if scheduler else _Own(size, start)))
         yield
+
+
+def expect_work() -> None:
+    """Let a command's own workers start now, beside whatever comes before the first task."""
+    if own := _own.get():
+        own.start()
 
 
 @contextmanager
@@ -85,19 +102,20 @@ def _local_size(workers: int | None, limit: int | None) -> tuple[int, int]:
 
 def foreign_client() -> "Client | None":
     """The client of a cluster that we did not start, whose workers may differ from this machine."""
-    return None if _own_size.get() else parallel.active_client()
+    return None if _own.get() else parallel.active_client()
 
 
 def memory_of_a_thread() -> int:
-    if size := _own_size.get():
-        return size()[1]
+    if own := _own.get():
+        return own.size()[1]
     workers = client.scheduler_info()["workers"].values() if (client := foreign_client()) else ()
     shares = [worker["memory_limit"] // worker["nthreads"] for worker in workers if worker["memory_limit"]]
     return min(shares, default=psutil.virtual_memory().total // (os.cpu_count() or 1))
 
 
 @contextmanager
-def _started(workers: int, memory: int) -> Iterator["Client"]:
+def _starting(workers: int, memory: int) -> Iterator[Callable[[], "Client"]]:
+    """Start a cluster in the background. Gives a function that waits for it, and connects."""
     import dask
     from distributed import Client, LocalCluster
 
@@ -120,9 +138,9 @@ def _started(workers: int, memory: int) -> Iterator["Client"]:
     # Python's tracker removes the locks that a killed worker leaves, and need not say so.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    with (
-        dask.config.set(settings),
-        LocalCluster(
+    with dask.config.set(settings), ThreadPoolExecutor(1) as background, ExitStack() as stack:
+        starting = background.submit(
+            LocalCluster,
             n_workers=workers,
             threads_per_worker=1,
             memory_limit=memory,
@@ -132,21 +150,24 @@ def _started(workers: int, memory: int) -> Iterator["Client"]:
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
-            # Ctrl-C reaches every process of the terminal. The command alone answers it.
-            preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
-        ) as cluster,
-        Client(cluster) as client,
-    ):
+            preload=["ecogeo_dask.workflow.worker"],
+        )
+        stack.callback(lambda: starting.exception() or starting.result().close())
         try:
-            yield client
+            yield lambda: stack.enter_context(Client(starting.result()))
         except BaseException:
-            # A worker would first finish its task, which may be long. All that it has stored is whole.
-            for nanny in cluster.workers.values():
-                nanny.close_gracefully()  # so that it starts no other
-                with suppress(psutil.Error):
-                    if nanny.pid:
-                        psutil.Process(nanny.pid).kill()
+            if not starting.exception():
+                _kill_workers(starting.result())
             raise
+
+
+def _kill_workers(cluster: "LocalCluster") -> None:
+    """A worker would first finish its task, which may be long. All that it has stored is whole."""
+    for nanny in cluster.workers.values():
+        nanny.close_gracefully()  # so that it starts no other
+        with suppress(psutil.Error):
+            if nanny.pid:
+                psutil.Process(nanny.pid).kill()
 
 
 @contextmanager
