@@ -1,15 +1,10 @@
-"""Pictures as bytes. Each inside the page has an allowance, which is what bounds the size of the report."""
+"""Pictures inside the page. Each has an allowance of bytes, which is what bounds the size of the report."""
 
 import base64
 import io
-import struct
 from dataclasses import dataclass
 
-import numpy as np
-from isal import isal_zlib
 from PIL import Image
-
-from ecogeo_dask.raster.cog import EFFORT
 
 
 @dataclass(frozen=True)
@@ -17,20 +12,6 @@ class Embedded:
     uri: str
     width: int
     height: int
-
-
-def as_png(image: Image.Image, dots_per_inch: float) -> bytes:
-    """Of an RGB image. Figures have flat colours, so unfiltered rows pack smaller than Pillow's, and 3 times faster."""
-    rows = np.pad(np.asarray(image).reshape(image.height, -1), ((0, 0), (1, 0)))  # each opens with its filter, 0
-    per_metre = round(dots_per_inch / 0.0254)
-    chunks = [
-        b"IHDR" + struct.pack(">II5B", *image.size, 8, 2, 0, 0, 0),
-        b"pHYs" + struct.pack(">IIB", per_metre, per_metre, 1),
-        b"IDAT" + isal_zlib.compress(rows.data, EFFORT),
-        b"IEND",
-    ]
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", isal_zlib.crc32(chunk)) for chunk in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
 def embedded(image: Image.Image, allowance: int, exact: bool = False) -> Embedded:

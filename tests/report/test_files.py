@@ -15,7 +15,7 @@ from rio_cogeo import cog_validate
 
 from ecogeo_dask.report import files, viewer
 from ecogeo_dask.report.brief import brief
-from ecogeo_dask.report.images import as_png, embedded
+from ecogeo_dask.report.images import embedded
 from ecogeo_dask.report.listings import listings
 from ecogeo_dask.report.methods import methods
 from ecogeo_dask.report.tables import as_csv
@@ -161,14 +161,6 @@ def test_methods_tell_of_a_tuned_vote_on_units(hills):
 def test_the_page_stays_under_15_mb_when_its_pictures_take_all_they_may(hills):
     without_pictures = re.sub(rb"data:image/\w+;base64,[\w+/=]+", b"", (hills.out / "report.html").read_bytes())
     assert len(without_pictures) + (files.ALLOWANCE + viewer.ALLOWANCE) * 4 / 3 < 14.5e6
-
-
-def test_a_png_holds_its_pixels_and_their_size():
-    pixels = np.random.default_rng(0).integers(0, 256, (37, 53, 3), np.uint8)
-    content = as_png(Image.fromarray(pixels), 300)
-    Image.open(io.BytesIO(content)).verify()
-    read = Image.open(io.BytesIO(content))
-    assert np.array_equal(read, pixels) and read.info["dpi"] == pytest.approx((300, 300), abs=0.01)
 
 
 @pytest.mark.parametrize("exact", [True, False])

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from string import ascii_lowercase
 
-from matplotlib import rcParams, style
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -21,8 +21,8 @@ from matplotlib.patheffects import Normal
 from PIL import Image
 
 from ecogeo_dask.report.colours import INK, MUTED, RULE
-from ecogeo_dask.report.figures.fonts import families_for, slim_family
-from ecogeo_dask.report.images import Embedded, as_png, embedded
+from ecogeo_dask.report.figures.fonts import families_for
+from ecogeo_dask.report.images import Embedded, embedded
 from ecogeo_dask.report.words import shortened
 
 SMALL, COLUMN, LARGE = 2.4, 3.6, 4.4  # widths of a panel, in inches: three or two fill a journal's page
@@ -109,8 +109,8 @@ def leading(shown: int, count: int) -> str:
 @contextmanager
 def styled(characters: str) -> Iterator[None]:
     """Our settings in place of the user's, with fonts for these characters."""
-    with _drawing, warnings.catch_warnings(), style.context(["default", _STYLE]):
-        rcParams["font.family"] = [slim_family(), *families_for(characters)]
+    fonts = {"font.family": families_for(characters)}
+    with _drawing, warnings.catch_warnings(), style.context(["default", _STYLE | fonts]):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         _font_log.addFilter(_is_error)  # it would say of each fallback font that it has no bold
         try:
@@ -132,7 +132,8 @@ def render(plate: Plate, characters: str, allowance: int) -> Drawn:
         image = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba()).convert("RGB")
         metadata = {"CreationDate": None, "Creator": "ecogeo-dask"}
         figure.savefig(pdf := io.BytesIO(), format="pdf", metadata=metadata)
-    return Drawn(as_png(image, figure.dpi), pdf.getvalue(), [embedded(image.crop(box), allowance) for box in boxes])
+    image.save(png := io.BytesIO(), "png", compress_level=2, dpi=(figure.dpi, figure.dpi))
+    return Drawn(png.getvalue(), pdf.getvalue(), [embedded(image.crop(box), allowance) for box in boxes])
 
 
 def compose(plate: Plate) -> tuple[Figure, list[tuple[int, int, int, int]]]:
