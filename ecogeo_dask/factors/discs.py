@@ -1,128 +1,256 @@
 """How much line, or how many points, lie in the disc around each pixel centre.
 
-In each row, the pixels whose disc holds both ends of a segment hold all of it, and form one run: the segment's
-length is added where the run starts and taken off where it ends, and a running sum along the row does the rest.
-The few pixels on either side, whose circle cuts the segment, get the length of the chord, a vector at a time.
-Lengths are rounded to a tiny unit that makes their sums exact, so their order, and the window, do not matter.
+In each row, the pixels whose disc holds a vertex form one span. A point adds 1 where its span starts and takes it off
+where it ends, and a running sum along the row does the rest.
+
+Walk along a run of segments, counting the way gone. Its length within a disc is the count at each exit, less the
+count at each entry, plus the last count if it ends inside. So a run is added as a point at its end, and otherwise only
+where it crosses a pixel's circle: at the pixels over which the ends of the spans move from one vertex to the next,
+and at a few beyond, whose circle it grazes between the two. A short segment has about one crossing at each end of a
+row, so they are first listed, and then measured in full vectors.
+
+A band of rows is summed at a time. A place is a pixel's flat index in it. A crossing is written as its place plus a
+half, negated for an entry, and a move as its lowest crossing and their number. Lengths are rounded to a tiny unit
+that makes their sums exact, so their order, and the window, do not matter.
 """
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ecogeo_dask.engine.kernels.vectors import greater, lesser, load, store
-from ecogeo_dask.factors.nearest_segment import root
-from ecogeo_dask.factors.segments import COSINE, LENGTH, SINE, X, Y
+from ecogeo_dask.engine.kernels.vectors import (
+    aligned,
+    filled,
+    greater,
+    item,
+    lanes_within,
+    lesser,
+    load,
+    lowest_bit,
+    store,
+)
+from ecogeo_dask.factors.lanewise import WHOLE, ceiling, floor, magnitude, root, whole
+from ecogeo_dask.factors.segments import COSINE, LENGTH, RUN, SINE, SegmentTree, X, Y, fetch_run
 from ecogeo_dask.jit import inline, kernel
 from ecogeo_dask.raster.grid import Grid, Window
 
-_LANES = 8
+_LANES, _BAND = 8, 256
+_COUNTING = np.arange(_LANES, dtype=np.float64)
 _FIRST_LANES = np.repeat([1.0, 0.0], _LANES)  # read from `_LANES - n`, it has ones in the first n lanes
+_EAST = _BAND + _LANES  # from the west ends of a vertex's spans to their east ends
+_NEXT = 2 * _EAST  # and to the next vertex's
+_MOVES = 6 * _EAST * RUN  # a segment has one at each end of a row, and two more where it grazes
+_LISTED = 6 * _EAST * _LANES
 # Adding and taking off this rounds to 2**-22 m, and float64 sums such lengths exactly up to 2 million km.
 _ROUNDER = 1.5 * 2.0**30
 
-
-def shortened(segments: np.ndarray, longest: float) -> np.ndarray:
-    """Segments cut into equal pieces, since a long slanting one would visit all the pixels of its box."""
-    spans = np.maximum(np.abs(segments[:, 2] - segments[:, 0]), np.abs(segments[:, 3] - segments[:, 1]))
-    if spans.max() <= longest:
-        return segments
-    steps, counts = segments[:, 2:] - segments[:, :2], np.ceil(spans / longest).clip(1, 100_000).astype(np.int64)
-    piece = np.arange(counts.sum()) - (np.cumsum(counts) - counts).repeat(counts)
-    starts, steps = segments[:, :2].repeat(counts, axis=0), (steps / counts[:, None]).repeat(counts, axis=0)
-    return np.hstack([starts + steps * piece[:, None], starts + steps * (piece[:, None] + 1)])
+Segment = tuple[float, float, float, float, float]  # x, y, cosine, sine and length, in a frame
+Rows = tuple[int, int]  # a range
 
 
-def disc_sums(segments: np.ndarray, lines: bool, grid: Grid, window: Window, radius: float, scale: float) -> np.ndarray:
-    """The sums for rows of a segment tree, times `scale`."""
-    height, width = window.shape
-    out = np.zeros(window.shape, np.float32)
-    if len(segments) and window.size:
-        x, y = grid.axes(window._replace(right=window.right + _LANES))
-        frame = np.array([grid.west, grid.north, grid.dx, grid.dy, window.left, window.top], np.float64)
-        sums, spans = np.zeros((2, height, width + _LANES)), np.empty((4, height), np.int32)
-        _add_discs(segments, lines, radius, frame, x, y, spans, sums[0], sums[1])
-        _run_along(sums[0], sums[1], scale, out)
+class Frame(NamedTuple):
+    """A band of pixels, and axes that run east and south from the centre of the grid's first pixel."""
+
+    west: float
+    north: float
+    dx: float
+    dy: float
+    left: float
+    top: float
+    width: float
+    stride: float  # places in a row
+    radius: float
+
+
+def disc_sums(tree: SegmentTree, lines: bool, grid: Grid, window: Window, radius: float, scale: float) -> np.ndarray:
+    """The metres of line, or the number of points, times `scale`."""
+    near = tree.near(grid.bounds(window), radius)
+    if not (len(near) and window.size):
+        return np.zeros(window.shape, np.float32)
+    (height, width), out = window.shape, np.empty(window.shape, np.float32)
+    west, north = grid.west + grid.dx / 2, grid.north - grid.dy / 2
+    _, y, _, sine, length, reach, _ = tree.nodes.take(near, axis=0).T
+    middle, half = north - y - sine * length / 2, np.abs(sine * length / 2) + reach + radius
+    rows = np.floor((middle - half) / grid.dy), np.floor((middle + half) / grid.dy + 1.001)
+    runs = np.column_stack([tree.children.take(near, axis=0), *rows]).astype(np.int64)
+    stride = width // 16 * 16 + 24  # an odd number of cache lines, so that rows do not evict each other
+    sizes = (RUN + 1) * _EAST, _MOVES, _LISTED, min(_BAND, height) * stride
+    scratch = np.zeros(RUN + 1, np.int64), *(aligned((2, size), np.float64) for size in sizes)
+    for top in range(0, height, _BAND):
+        frame = west, north, grid.dx, grid.dy, window.left, window.top + top, width, stride, radius
+        _sum_band(tree.segments, runs, lines, Frame(*map(float, frame)), scale, *scratch, out[top : top + _BAND])
     return out
 
 
-@inline
-def _clipped(position: float, size: float) -> int:
-    position = position if position > 0.0 else 0.0
-    return np.int32(position if position < size else size)  # type: ignore[return-value]
-
-
-@inline
-def _half_chord(radius: float, north: float) -> float:
-    """Half the width of the disc at a distance from its centre; far below 0 beyond it."""
-    squared = radius * radius - north * north
-    return np.sqrt(abs(squared)) if squared >= 0.0 else -1e12
-
-
 @kernel
-def _add_discs(
+def _sum_band(
     segments: np.ndarray,
+    runs: np.ndarray,
     lines: bool,
-    radius: float,
-    frame: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
+    frame: Frame,
+    scale: float,
+    ends: np.ndarray,
     spans: np.ndarray,
-    steps: np.ndarray,
-    chords: np.ndarray,
+    moves: np.ndarray,
+    listed: np.ndarray,
+    sums: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    west, north, per_x, per_y, left, top = frame[0], frame[1], 1 / frame[2], 1 / frame[3], frame[4], frame[5]
-    width, height = float(len(x) - _LANES), float(len(y))
-    for i in range(len(segments)):
-        x0, y0, length = segments[i, X], segments[i, Y], segments[i, LENGTH]
-        along_x, along_y = segments[i, COSINE], segments[i, SINE]
-        whole, x1, y1 = (length + _ROUNDER) - _ROUNDER if lines else 1.0, x0 + along_x * length, y0 + along_y * length
-        low, high = min(y0, y1), max(y0, y1)
-        first_row = _clipped(np.floor((north - high - radius) * per_y - 0.5) - top, height)
-        rows = _clipped(np.ceil((north - low + radius) * per_y + 0.5) - top, height) - first_row
-        start, end = (x0 - west) * per_x - 0.5, (x1 - west) * per_x - 0.5
-        for k in range(rows):
-            level = y[np.uint64(first_row + k)]
-            around_start, around_end = _half_chord(radius, level - y0) * per_x, _half_chord(radius, level - y1) * per_x
-            around_any = max(around_start, around_end) if (level < low) | (level > high) else radius * per_x
-            spans[0, k] = _clipped(np.ceil(min(start, end) - around_any) - left, width)
-            spans[1, k] = _clipped(np.ceil(max(start - around_start, end - around_end)) - left, width)
-            spans[2, k] = _clipped(np.floor(min(start + around_start, end + around_end)) + 1 - left, width)
-            spans[3, k] = _clipped(np.floor(max(start, end) + around_any) + 1 - left, width)
-        for k in range(rows):
-            row, enters, leaves = np.uint64(first_row + k), spans[1, k], spans[2, k]
-            if enters < leaves:
-                steps[row, np.uint64(enters)] += whole
-                steps[row, np.uint64(leaves)] -= whole
-            else:
-                enters = leaves = spans[3, k]
-            if lines:
-                up, place = y[row] - y0, (first_row + k) * len(x)
-                line = x0, along_x, along_y, up * along_y, up * along_x, length
-                _add_chords(line, radius, x, spans[0, k], enters, chords, place)
-                _add_chords(line, radius, x, leaves, spans[3, k], chords, place)
+    """Each of `runs` is a range of segments and a range of the grid's rows. `sums` is left at zero, as it came."""
+    steps, crossed = sums[0], sums[1]
+    for run in range(len(runs)):
+        top, bottom = rows = max(runs[run, 2] - int(frame.top), 0), min(runs[run, 3] - int(frame.top), len(out))
+        if top >= bottom:
+            continue
+        first, size, gone = runs[run, 0], runs[run, 1] - runs[run, 0] if lines else 0, 0.0 if lines else 1.0
+        fetch_run(segments, runs[min(run + 1, len(runs) - 1), 0])
+        for k in range(size + 1):
+            _find_spans(_segment(segments, first + k, frame), frame, rows, spans, k * _NEXT - top)
+        for k in range(size):
+            segment, at = _segment(segments, first + k, frame), k * _NEXT - top
+            count = _find_moves(segment, frame, rows, spans, at, moves, ends[k])
+            ends[k + 1] = _find_grazes(segment, frame, rows, spans, at, moves, count)
+        for k in range(size):
+            segment = _segment(segments, first + k, frame)
+            _add_moves(segment, frame, gone, moves, ends[k], ends[k + 1], listed, crossed)
+            gone += (segment[4] + _ROUNDER) - _ROUNDER
+        for at in range(size * _NEXT, size * _NEXT + bottom - top):
+            steps[np.uint64(np.int64(item(spans, at)))] += gone
+            steps[np.uint64(np.int64(item(spans, at + _EAST)))] -= gone
+    _run_along(steps, crossed, int(frame.stride), scale, out)
 
 
 @inline
-def _add_chords(
-    line: tuple[float, ...], radius: float, x: np.ndarray, column: int, end: int, chords: np.ndarray, place: int
-) -> None:
-    """Add a segment's length within the discs of some pixels of the row that starts at `place`."""
-    x0, along_x, along_y, row_along, row_across, length = line
-    while True:  # nearly always once; an empty range costs less than a branch that cannot be foreseen
-        east = load(x, column) - x0
-        foot, across = east * along_x + row_along, east * along_y - row_across
-        half = root(greater((across + radius) * (across * -1 + radius), 0))
-        chord = (greater(lesser(foot + half, length) - greater(foot - half, 0), 0) + _ROUNDER) - _ROUNDER
-        wanted = load(_FIRST_LANES, _LANES - min(max(end - column, 0), _LANES))
-        store(chords, place + column, load(chords, place + column) + chord * wanted)
-        column += _LANES
-        if column >= end:
-            return
-
-
-@kernel
-def _run_along(steps: np.ndarray, chords: np.ndarray, scale: float, out: np.ndarray) -> None:
-    for row in range(out.shape[0]):
-        total = 0.0
+def _run_along(steps: np.ndarray, crossed: np.ndarray, stride: int, scale: float, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        total, start = 0.0, row * stride
         for column in range(out.shape[1]):
-            total += steps[row, column]
-            out[row, column] = (total + chords[row, column]) * scale
+            total += item(steps, start + column)
+            out[row, column] = (total + item(crossed, start + column)) * scale
+        for at in range(start, start + stride, _LANES):
+            store(steps, at, 0)
+            store(crossed, at, 0)
+
+
+@inline
+def _segment(segments: np.ndarray, vertex: int, frame: Frame) -> Segment:
+    at = np.uint64(vertex)
+    x, y = segments[X, at] - frame.west, frame.north - segments[Y, at]
+    return x, y, segments[COSINE, at], -segments[SINE, at], segments[LENGTH, at]
+
+
+@inline
+def _rows_beside(segment: Segment, low: float, high: float, frame: Frame, rows: Rows) -> Rows:
+    """Those of some rows that lie from `low` to `high` south of any point of a segment, whatever the rounding."""
+    y, fall, per_y = segment[1], segment[3] * segment[4], 1 / frame.dy
+    first = np.ceil((y + min(fall, 0.0) + low) * per_y - 1e-6) - frame.top
+    last = np.floor((y + max(fall, 0.0) + high) * per_y + 1e-6) - frame.top
+    return max(int(first), rows[0]), min(int(last) + 1, rows[1])
+
+
+@inline
+def _place(row: Any, column: Any, frame: Frame) -> Any:
+    """From rows of the band and columns of the grid. Columns beyond the band are moved to its edge."""
+    return row * frame.stride + lesser(greater(column - frame.left, 0), frame.width)
+
+
+@inline
+def _find_spans(segment: Segment, frame: Frame, rows: Rows, spans: np.ndarray, at: int) -> None:
+    """Write the spans of a segment's first vertex, each from `at` plus its row."""
+    x, y, per_x = filled(spans, segment[0]), segment[1], 1 / frame.dx
+    for top in range(rows[0], rows[1], _LANES):
+        row = load(_COUNTING, 0) + top
+        south = (row + frame.top) * frame.dy - y
+        half = greater(root(filled(spans, frame.radius**2) - south * south), -1e-3)  # beyond the disc, an empty span
+        west = ceiling((x - half) * per_x)
+        store(spans, at + top, _place(row, west, frame))
+        store(spans, at + top + _EAST, _place(row, greater(floor((x + half) * per_x) + 1, west), frame))
+
+
+@inline
+def _find_moves(
+    segment: Segment, frame: Frame, rows: Rows, spans: np.ndarray, at: int, moves: np.ndarray, count: int
+) -> int:
+    """List the moves of the spans' ends, and return the new count. A segment leaves the discs that a span gives up."""
+    start, stop = _rows_beside(segment, -frame.radius, frame.radius, frame, rows)
+    for source, target in (0, _NEXT), (_NEXT + _EAST, _EAST):
+        for k in range(0, stop - start, _LANES):
+            one, other = load(spans, at + start + k + source), load(spans, at + start + k + target)
+            store(moves, count + k, (one ^ ((other - one) & -0.0)) + 0.5)
+            store(moves, count + k + _MOVES, magnitude(other - one) + WHOLE)
+        count += max(stop - start, 0)
+    return count
+
+
+@inline
+def _find_grazes(
+    segment: Segment, frame: Frame, rows: Rows, spans: np.ndarray, at: int, moves: np.ndarray, count: int
+) -> int:
+    """Add an entry and an exit for the pixels between both spans and a parallel to the segment, a radius away."""
+    x, y, cosine, sine, length = segment
+    for side, end in (-1.0, 0), (1.0, _EAST):
+        east, south = side * frame.radius * abs(sine), -side * frame.radius * cosine * np.copysign(1.0, sine)
+        top, stop = _rows_beside(segment, south, south, frame, rows)
+        while True:  # nearly always once; an empty range costs less than a branch that cannot be foreseen
+            row, here = load(_COUNTING, 0) + top, at + end + min(top, rows[1])
+            along = lesser(greater(((row + frame.top) * frame.dy - (y + south)) * (1 / sine), 0), length)
+            limit = _place(row, ceiling((along * cosine + (x + east)) * (1 / frame.dx)), frame) * side
+            outer = greater(load(spans, here) * side, load(spans, here + _NEXT) * side)
+            grazed = lanes_within(limit - outer, 0, np.inf) & ((1 << min(max(stop - top, 0), _LANES)) - 1)
+            while grazed:
+                lane, grazed = lowest_bit(grazed), grazed & (grazed - 1)
+                store(moves, count, outer + 0.5)
+                store(moves, count + _MOVES, limit - outer)
+                first, more = moves[0, count + lane], moves[1, count + lane]
+                moves[0, count], moves[0, count + 1] = first, 1 - first - more
+                moves[1, count] = moves[1, count + 1] = more + WHOLE
+                count += 2
+            top += _LANES
+            if top >= stop:
+                break
+    return count
+
+
+@inline
+def _add_moves(
+    segment: Segment,
+    frame: Frame,
+    gone: float,
+    moves: np.ndarray,
+    begin: int,
+    end: int,
+    listed: np.ndarray,
+    crossed: np.ndarray,
+) -> None:
+    """Long moves fill vectors by themselves. The crossings of short ones are listed first."""
+    waiting = 0
+    for move in range(begin, end):
+        first, more = item(moves, move), whole(moves, move + _MOVES)
+        if more <= _LANES:
+            store(listed, waiting, load(_COUNTING, 0) + first)  # the spare lanes are written over
+            waiting += more
+            continue
+        start = first if first > 0 else 1 - first - more
+        row, sign, place = filled(moves, np.floor(start * (1 / frame.stride))), filled(moves, first) & -0.0, int(start)
+        for k in range(0, more, _LANES):
+            counts = _way_gone(segment, frame, gone, row, load(_COUNTING, 0) + (start + k), sign)
+            wanted = load(_FIRST_LANES, _LANES - min(more - k, _LANES))
+            store(crossed, place + k, load(crossed, place + k) + counts * wanted)
+    for k in range(0, waiting, _LANES):
+        middle, sign = magnitude(load(listed, k)), load(listed, k) & -0.0
+        store(listed, k, middle + (WHOLE - 0.5))
+        store(listed, k + _LISTED, _way_gone(segment, frame, gone, floor(middle * (1 / frame.stride)), middle, sign))
+    for k in range(waiting):
+        crossed[np.uint64(whole(listed, k))] += item(listed, k + _LISTED)
+
+
+@inline
+def _way_gone(segment: Segment, frame: Frame, gone: float, row: Any, middle: Any, sign: Any) -> Any:
+    """The count at some crossings, with their sign, from the count at the segment's start."""
+    x, y, cosine, sine, length = segment
+    east = (middle - (row * frame.stride + (0.5 - frame.left))) * frame.dx - x
+    south = (row + frame.top) * frame.dy - y
+    foot, across = east * cosine + south * sine, east * sine - south * cosine
+    half = root(greater(filled(_COUNTING, frame.radius**2) - across * across, 0))
+    along = lesser(greater(foot + (half ^ sign), 0), length)
+    return ((along + _ROUNDER) + (gone - _ROUNDER)) ^ sign

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import shapely
 
-from ecogeo_dask.factors.nearest_segment import SMALLEST, push_quarters, quadtree
+from ecogeo_dask.factors.nearest_in_block import BLOCK, copy_block
+from ecogeo_dask.factors.nearest_segment import push_quarters, quadtree
 from ecogeo_dask.jit import inline, kernel
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer
@@ -22,7 +23,7 @@ from ecogeo_dask.study.errors import StudyError, note
 from ecogeo_dask.study.limits import MAX_IDW_NEIGHBOURS, MAX_IDW_POWER
 from ecogeo_dask.study.scales import Legend
 
-_PIXELS = SMALLEST * SMALLEST
+_PIXELS = BLOCK * BLOCK
 _X, _Y, _SQUARED, _WEIGHT, _WEIGHTS, _SUM, _RANKS = range(7)  # rows of the scratch array
 _SLACK = 1e-5  # metres, far above rounding
 _ON_POINT, _OVERWHELMING = 1e-16, 1e200  # a squared distance, and its weight
@@ -109,17 +110,15 @@ def _descend(
             square = squares[at]
             lists[np.uint64(end)], squares[np.uint64(end - start)] = lists[np.uint64(source + at)], square
             end += square <= possible
-        if side > SMALLEST:
+        if side > BLOCK:
             waiting = push_quarters(stack, waiting, top, left, side, start, end, out)
             continue
-        for row in range(SMALLEST):
-            for column in range(SMALLEST):
-                at = row * SMALLEST + column
+        for row in range(BLOCK):
+            for column in range(BLOCK):
+                at = row * BLOCK + column
                 pixels[_X, at], pixels[_Y, at] = x[np.uint64(left + column)], y[np.uint64(top + row)]
         _interpolate(points, power, k, lists, start, end, squares, certain, pixels)
-        for row in range(min(SMALLEST, out.shape[0] - top)):
-            for column in range(min(SMALLEST, out.shape[1] - left)):
-                out[np.uint64(top + row), np.uint64(left + column)] = pixels[_SUM, row * SMALLEST + column]
+        copy_block(pixels, np.int64(_SUM * _PIXELS), top, left, out)
 
 
 @inline

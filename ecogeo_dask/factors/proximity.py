@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 import shapely
 
-from ecogeo_dask.factors.discs import disc_sums, shortened
+from ecogeo_dask.factors.discs import disc_sums
 from ecogeo_dask.factors.nearest_segment import distances
-from ecogeo_dask.factors.segments import SegmentTree, segments_of
+from ecogeo_dask.factors.segments import SegmentTree
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer
-from ecogeo_dask.sources.geometry import check_near, geometry_array, inner_points, single_parts
+from ecogeo_dask.sources.geometry import check_near, geometry_array, inner_points, polygon_rings, single_parts
 from ecogeo_dask.sources.scanline import Outlines
 from ecogeo_dask.study.errors import StudyError, note
 from ecogeo_dask.study.scales import Legend
+
+_LONGEST_RUN = 10  # pixels; tuned for speed alone
 
 
 class Distance(Layer):
@@ -23,7 +25,7 @@ class Distance(Layer):
         self.grid, self.legend = grid, Legend(units="m")
         parts = _parts(geometries, grid)
         polygons = parts[shapely.get_dimensions(parts) == 2]
-        self.tree = SegmentTree(segments_of(parts))
+        self.tree = _tree(parts, grid)
         self.outlines = Outlines(polygons, grid) if len(polygons) else None
         self.zeros = np.zeros(len(polygons), np.float32)
 
@@ -49,9 +51,9 @@ class Density(Layer):
         if radius < min(grid.dx, grid.dy) / 2:
             note(f"A `radius` of {radius:g} m is under half a pixel, so density misses features between the centres.")
         if self.of_lines:
-            self.tree = SegmentTree(shortened(segments_of(parts[lines]), max(radius / 2, 4 * grid.dx)))
+            self.tree = _tree(parts[lines], grid)
         else:
-            self.tree = SegmentTree(np.tile(inner_points(parts), 2))
+            self.tree = SegmentTree(inner_points(parts), np.ones(len(parts), int), 0)
         if not len(self.tree.near(grid.bounds(), radius)):
             raise StudyError(
                 f"no feature lies within {radius:g} m of the region, so the density is 0 everywhere. "
@@ -59,14 +61,19 @@ class Density(Layer):
             )
 
     def read(self, window: Window) -> np.ndarray:
-        segments = self.tree.near(self.grid.bounds(window), self.radius)
         per_km2 = (1e3 if self.of_lines else 1e6) / (np.pi * self.radius**2)
-        return disc_sums(segments, self.of_lines, self.grid, window, self.radius, per_km2)
+        return disc_sums(self.tree, self.of_lines, self.grid, window, self.radius, per_km2)
+
+
+def _tree(parts: np.ndarray, grid: Grid) -> SegmentTree:
+    vertices, sizes, _ = polygon_rings(parts)  # a point or a line counts as one ring
+    return SegmentTree(vertices, sizes, _LONGEST_RUN * grid.dx)
 
 
 def _parts(geometries: Any, grid: Grid) -> np.ndarray:
     parts, _ = single_parts(geometry_array(geometries))
     if not len(parts):
         raise StudyError("there are no features to measure. Give points, lines or polygons.")
-    check_near(shapely.bounds(parts), grid.bounds())
+    # Column by column, the boxes are reduced several times as fast.
+    check_near(np.asfortranarray(shapely.bounds(parts)), grid.bounds())
     return parts

@@ -1,88 +1,133 @@
 """Line segments in a tree of plain arrays. A point is a segment of no length.
 
-Segments are sorted along a Hilbert curve, and each eight nodes in a row get a parent. A node is a row
-(x, y, cosine, sine, length, reach): one real segment from among its descendants, and a distance from that
-segment within which they all lie. So a node's segment bounds the distance to its nearest descendant from above,
-and that less its reach from below. The segments come first and the root last.
+`segments` has a column for each vertex, in the lines' own order: (x, y, cosine, sine, length) of the segment that
+starts there, which has no length at the end of a line. Lines are cut into short runs of segments. Runs are sorted
+along a Hilbert curve, and each eight nodes in a row get a parent; the runs come first and the root last.
+
+A node is a row (x, y, cosine, sine, length, reach, slack): the chord of one run among its descendants, a distance
+from that chord within which they all lie, and that run's own reach. A run passes within its reach of every point of
+its chord. So the distance to a node's nearest segment is at least that to the chord less the reach, and at most that
+to the chord plus the slack.
 """
 
 import numpy as np
-import shapely
 
+from ecogeo_dask.factors.lanewise import prefetch
 from ecogeo_dask.jit import inline, kernel
 from ecogeo_dask.raster.grid import Bounds
-from ecogeo_dask.sources.geometry import polygon_rings
 
 FAN = 8
-X, Y, COSINE, SINE, LENGTH, REACH = range(6)
+RUN = 14  # the most segments in a run: with a neighbour at either end, two vectors
+X, Y, COSINE, SINE, LENGTH, REACH, SLACK = range(7)
 _BITS = 16
 
 
-def segments_of(parts: np.ndarray) -> np.ndarray:
-    """The edges of single points, lines and polygons, as rows of x0, y0, x1, y1."""
-    dimensions = shapely.get_dimensions(parts)
-    points, lines = shapely.get_coordinates(parts[dimensions == 0]), parts[dimensions == 1]
-    rings, ring_sizes, _ = polygon_rings(parts[dimensions == 2])
-    vertices = np.concatenate([points.repeat(2, axis=0), shapely.get_coordinates(lines), rings])
-    sizes = np.concatenate([np.full(len(points), 2), shapely.get_num_coordinates(lines), ring_sizes])
-    starts = np.ones(len(vertices), bool)
-    starts[np.cumsum(sizes) - 1] = False
-    return np.lib.stride_tricks.sliding_window_view(vertices.ravel(), 4)[::2].compress(starts[:-1], axis=0)
-
-
 class SegmentTree:
-    """`children[node - count]` is the range of a node's children."""
+    """Over lines of `sizes` vertices, in runs no longer than `longest` unless they have one segment.
 
-    def __init__(self, segments: np.ndarray) -> None:
-        self.count = len(segments)
-        children, start, end = [np.empty((0, 2), np.int64)], 0, self.count
+    `children[node]` is the range of a node's children or, for the first `runs` nodes, of its segments.
+    """
+
+    def __init__(self, vertices: np.ndarray, sizes: np.ndarray, longest: float) -> None:
+        self.segments = np.zeros((REACH, len(vertices) + RUN + 2))  # one spare before, and a vector's reach after
+        runs = np.empty((len(vertices), 2), np.int64)
+        self.runs = _cut(vertices.ravel(), sizes.astype(np.int64), float(longest), self.segments, runs)
+        chords, keys = np.empty((self.runs, SLACK + 1)), np.empty(self.runs, np.uint64)
+        _span_runs(self.segments, runs, chords)
+        _hilbert_keys(chords, keys)
+        order = np.sort(keys).astype(np.uint32)
+        children, start, end = [runs.take(order, axis=0)], 0, self.runs
         while end - start > 1:
             first = np.arange(start, end, FAN)
             children.append(np.column_stack([first, np.minimum(first + FAN, end)]))
             start, end = end, end + len(first)
-        self.children, self.nodes = np.concatenate(children), np.empty((end, 6))
-        keys = np.empty(self.count, np.uint64)
-        _hilbert_keys(segments, keys)
-        keys.sort()
-        _build(segments, keys, self.children, self.nodes)
+        self.children, self.nodes = np.concatenate(children), np.empty((end, SLACK + 1))
+        self.nodes[: self.runs] = chords.take(order, axis=0)
+        _join(self.runs, self.children, self.nodes)
 
     def near(self, bounds: Bounds, distance: float) -> np.ndarray:
-        """The rows of all segments within a distance of a box, and of some others."""
-        found, waiting = [], np.array([len(self.nodes) - 1])
-        while len(waiting):
-            x, y, cosine, sine, length, reach = self.nodes[waiting].T
-            gaps = [
-                np.maximum(0, np.maximum(low - start - np.maximum(step, 0), start + np.minimum(step, 0) - high))
-                for start, step, low, high in ((x, cosine * length, *bounds[::2]), (y, sine * length, *bounds[1::2]))
-            ]
-            waiting = waiting[gaps[0] ** 2 + gaps[1] ** 2 <= (distance + reach + 1e-3) ** 2]
-            found.append(waiting[waiting < self.count])
-            first, end = self.children[waiting[waiting >= self.count] - self.count].T
-            below = first[:, None] + np.arange(FAN)
-            waiting = below[below < end[:, None]]
-        return self.nodes[np.concatenate(found)]
+        """All the runs within a distance of a box, and of some others."""
+        queue, box = np.empty(len(self.nodes), np.int64), tuple(map(float, bounds))
+        return queue[: _find_near(self.runs, self.children, self.nodes, box, distance + 1e-3, queue)]
 
 
 @inline
 def squared_distance(nodes: np.ndarray, node: int, x: float, y: float) -> float:
+    """To a node's chord."""
     x, y, cosine, sine = x - nodes[node, X], y - nodes[node, Y], nodes[node, COSINE], nodes[node, SINE]
     along, across = x * cosine + y * sine, x * sine - y * cosine
     past = along - min(max(along, 0.0), nodes[node, LENGTH])
     return past * past + across * across
 
 
+@inline
+def fetch_run(segments: np.ndarray, first: int) -> None:
+    """Runs that are near on the ground are far apart in memory, so one is asked for before it is needed."""
+    for column in range(REACH):
+        for at in range(first, first + RUN + 1, RUN // 2):
+            prefetch(segments, column * segments.shape[1] + at)
+
+
+@inline
+def _heading(east: float, north: float) -> tuple[float, float, float]:
+    """The cosine, sine and length of a step."""
+    length = np.sqrt(east * east + north * north)
+    return (east / length, north / length, length) if length > 0 else (1.0, 0.0, 0.0)
+
+
 @kernel
-def _hilbert_keys(segments: np.ndarray, keys: np.ndarray) -> None:
-    """Each segment's place along the curve in the high half of its key, and its index in the low half."""
+def _cut(vertices: np.ndarray, sizes: np.ndarray, longest: float, segments: np.ndarray, runs: np.ndarray) -> int:
+    """Fill `segments`, and `runs` with their ranges; returns the number of runs."""
+    count, start = 0, 1
+    for size in sizes:
+        first, last, so_far = start, start + size - 1, 0.0
+        for at in range(start, last + 1):
+            here, there = np.uint64(2 * at - 2), np.uint64(2 * min(at + 1, last) - 2)
+            x, y, to = vertices[here], vertices[here + np.uint64(1)], np.uint64(at)
+            cosine, sine, length = _heading(vertices[there] - x, vertices[there + np.uint64(1)] - y)
+            segments[X, to], segments[Y, to], segments[LENGTH, to] = x, y, length
+            segments[COSINE, to], segments[SINE, to] = cosine, sine
+            so_far += length
+            if first < at < last and (at - first == RUN or so_far > longest):
+                runs[count, 0], runs[count, 1] = first, at
+                count, first, so_far = count + 1, at, length
+        runs[count, 0], runs[count, 1] = first, max(last, first + 1)
+        count, start = count + 1, last + 1
+    return count
+
+
+@kernel
+def _span_runs(segments: np.ndarray, runs: np.ndarray, nodes: np.ndarray) -> None:
+    for node in range(len(nodes)):
+        first, last, farthest = runs[node, 0], runs[node, 1] - 1, 0.0
+        x, y, length = segments[X, first], segments[Y, first], segments[LENGTH, last]
+        east = segments[X, last] - x + segments[COSINE, last] * length
+        north = segments[Y, last] - y + segments[SINE, last] * length
+        nodes[node, X], nodes[node, Y] = x, y
+        nodes[node, COSINE], nodes[node, SINE], nodes[node, LENGTH] = _heading(east, north)
+        for at in range(np.uint64(first + 1), np.uint64(last + 1)):
+            farthest = max(farthest, squared_distance(nodes, node, segments[X, at], segments[Y, at]))
+        nodes[node, REACH] = nodes[node, SLACK] = np.sqrt(farthest)
+
+
+@inline
+def _middle(nodes: np.ndarray, node: int) -> tuple[float, float]:
+    half = nodes[node, LENGTH] / 2
+    return nodes[node, X] + nodes[node, COSINE] * half, nodes[node, Y] + nodes[node, SINE] * half
+
+
+@kernel
+def _hilbert_keys(nodes: np.ndarray, keys: np.ndarray) -> None:
+    """Each node's place along the curve in the high half of its key, and its index in the low half."""
     west = south = np.inf
     east = north = -np.inf
-    for i in range(len(segments)):
-        x, y = segments[i, 0] + segments[i, 2], segments[i, 1] + segments[i, 3]
+    for i in range(len(keys)):
+        x, y = _middle(nodes, i)
         west, east, south, north = min(west, x), max(east, x), min(south, y), max(north, y)
     scale = (2**_BITS - 1) / max(east - west, north - south, 1.0)
-    for i in range(len(segments)):
-        column = np.int64((segments[i, 0] + segments[i, 2] - west) * scale)
-        row = np.int64((segments[i, 1] + segments[i, 3] - south) * scale)
+    for i in range(len(keys)):
+        x, y = _middle(nodes, i)
+        column, row = np.int64((x - west) * scale), np.int64((y - south) * scale)
         keys[i] = (column << 48) | (row << 32) | i
     for i in range(len(keys)):
         column, row = np.int64(keys[i] >> np.uint64(48)), np.int64(keys[i] >> np.uint64(32)) & 0xFFFF
@@ -96,22 +141,37 @@ def _hilbert_keys(segments: np.ndarray, keys: np.ndarray) -> None:
 
 
 @kernel
-def _build(segments: np.ndarray, keys: np.ndarray, children: np.ndarray, nodes: np.ndarray) -> None:
-    for node in range(len(keys)):
-        i = keys[node] & np.uint64(0xFFFFFFFF)
-        run, rise = segments[i, 2] - segments[i, 0], segments[i, 3] - segments[i, 1]
-        length = np.sqrt(run * run + rise * rise)
-        nodes[node, X], nodes[node, Y] = segments[i, 0], segments[i, 1]
-        nodes[node, COSINE], nodes[node, SINE] = (run / length, rise / length) if length > 0 else (1.0, 0.0)
-        nodes[node, LENGTH], nodes[node, REACH] = length, 0.0
-    for node in range(len(keys), len(nodes)):
-        first, end = children[node - len(keys), 0], children[node - len(keys), 1]
+def _join(runs: int, children: np.ndarray, nodes: np.ndarray) -> None:
+    for node in range(runs, len(nodes)):
+        first, end = children[node, 0], children[node, 1]
         middle, reach = (first + end) // 2, 0.0
         for child in range(first, end):
             x, y, length = nodes[child, X], nodes[child, Y], nodes[child, LENGTH]
             to_start = squared_distance(nodes, middle, x, y)
             to_end = squared_distance(nodes, middle, x + nodes[child, COSINE] * length, y + nodes[child, SINE] * length)
             reach = max(reach, np.sqrt(max(to_start, to_end)) + nodes[child, REACH])
-        for column in range(REACH):
+        for column in range(SLACK + 1):
             nodes[node, column] = nodes[middle, column]
         nodes[node, REACH] = reach
+
+
+@kernel
+def _find_near(
+    runs: int, children: np.ndarray, nodes: np.ndarray, box: Bounds, distance: float, queue: np.ndarray
+) -> int:
+    """Level by level. The runs that are found take the front of the queue, and are counted."""
+    west, south, east, north = box
+    queue[0], found, done, end = len(nodes) - 1, 0, 0, 1
+    while done < end:
+        node, done = queue[done], done + 1
+        (x, y), half = _middle(nodes, node), nodes[node, LENGTH] / 2
+        across = max(max(west - x, x - east) - abs(nodes[node, COSINE]) * half, 0.0)
+        up = max(max(south - y, y - north) - abs(nodes[node, SINE]) * half, 0.0)
+        if across * across + up * up > (distance + nodes[node, REACH]) ** 2:
+            continue
+        if node < runs:
+            queue[found], found = node, found + 1
+        else:
+            for child in range(children[node, 0], children[node, 1]):
+                queue[end], end = child, end + 1
+    return found

@@ -56,6 +56,30 @@ def test_distance_is_shapelys_in_any_window(seed, count, step, spread):
     assert_same_in_tiles(layer, window, int(rng.integers(16, 60)))
 
 
+def winding(rng, count, step, turn):
+    """Finely drawn lines, with some vertices repeated."""
+    heading = rng.normal(0, turn, (count, 60)).cumsum(axis=1) + rng.uniform(0, 7, (count, 1))
+    steps = (
+        step * rng.choice([0, 1e-9, 0.3, 1, 1, 1, 3], (count, 60, 1)) * np.dstack([np.cos(heading), np.sin(heading)])
+    )
+    return shapely.linestrings(CENTRE + rng.uniform(-1300, 1300, (count, 1, 2)) + steps.cumsum(axis=1))
+
+
+def along_centres(rng, count):
+    """Lines from one pixel centre to the next, so that ties and tangents abound."""
+    rows, columns = rng.integers(0, 70, (2, count, 1)) + rng.integers(-1, 2, (2, count, 30)).cumsum(axis=2)
+    return shapely.linestrings(np.dstack(GRID.centres(rows, columns)))
+
+
+@given(seeds, st.sampled_from([1, 40]), st.sampled_from([0.5, 8, 60]), st.sampled_from([0, 0.05, 0.5, 3]))
+def test_distance_to_winding_lines_in_any_window(seed, count, step, turn):
+    rng = np.random.default_rng(seed)
+    lines = [*winding(rng, count, step, turn), *along_centres(rng, seed % 3)]
+    layer = Distance(lines, GRID)
+    np.testing.assert_allclose(layer.read(GRID.window), by_shapely(lines, centres(GRID)), rtol=1e-7, atol=1e-6)
+    assert_same_in_tiles(layer, GRID.window, int(rng.integers(9, 60)))
+
+
 def test_distance_with_many_segments_equally_near():
     """At the centre of a ring nothing can be struck out, and the lists outgrow their first room."""
     ring = [shapely.Point(CENTRE).buffer(5000, quad_segs=8000).exterior]
@@ -99,10 +123,11 @@ def test_distance_to_real_streams(data):
 def length_in_disc(lines, x, y, radius):
     """By the roots of each segment's quadratic."""
     vertices = shapely.get_coordinates(lines).reshape(len(lines), -1, 2)
-    start, step = vertices[:, :-1].reshape(-1, 2) - (x, y), np.diff(vertices, axis=1).reshape(-1, 2)
-    a, b, c = (step**2).sum(axis=1), (start * step).sum(axis=1), (start**2).sum(axis=1) - radius**2
+    start, step = vertices[:, :-1].reshape(-1, 2), np.diff(vertices, axis=1).reshape(-1, 2)
+    start, step = start[step.any(axis=1)] - np.stack([x, y], axis=-1)[..., None, :], step[step.any(axis=1)]
+    a, b, c = (step**2).sum(axis=-1), (start * step).sum(axis=-1), (start**2).sum(axis=-1) - radius**2
     root = np.sqrt(np.maximum(b * b - a * c, 0))
-    return (np.sqrt(a) * (((-b + root) / a).clip(0, 1) - ((-b - root) / a).clip(0, 1))).sum()
+    return (np.sqrt(a) * (((-b + root) / a).clip(0, 1) - ((-b - root) / a).clip(0, 1))).sum(axis=-1)
 
 
 @given(seeds, st.sampled_from([5, 60, 2000]), st.sampled_from([40, 333, 5000]))
@@ -115,6 +140,20 @@ def test_line_density_is_length_per_area_in_any_window(seed, step, radius):
         expected = length_in_disc(lines, x[column], y[row], radius) / 1e3 / (np.pi * radius**2 / 1e6)
         assert values[row, column] == pytest.approx(expected, rel=1e-5, abs=1e-5)
     assert_same_in_tiles(layer, GRID.window.pad(9), int(rng.integers(16, 60)))
+
+
+@given(seeds, st.sampled_from([0, 8, 60, 900]), st.sampled_from([20, 75, 150, 700]))
+def test_density_of_winding_lines_at_every_pixel(seed, step, radius):
+    rng = np.random.default_rng(seed)
+    lines = [*(winding(rng, 3, step, 0.5) if step else along_centres(rng, 3)), centres(GRID)[0, 0].buffer(9).exterior]
+    layer, window = Density(lines, GRID, radius), Window(-230, 25, 60, 45)  # more rows than one band
+    metres = layer.read(window) * (np.pi * radius**2 / 1e3)
+    x, y = np.meshgrid(*GRID.axes(window))
+    near = shapely.dwithin(shapely.multilinestrings(lines), shapely.points(x, y), radius + 1e-3)
+    assert not metres[~near].any() and metres.min() >= 0
+    expected = sum(length_in_disc([line], x[near], y[near], radius) for line in lines)
+    np.testing.assert_allclose(metres[near], expected, rtol=1e-6, atol=2e-3)
+    assert_same_in_tiles(layer, window, int(rng.integers(7, 60)))
 
 
 def test_line_density_agrees_with_shapely():
