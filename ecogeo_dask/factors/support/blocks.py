@@ -14,16 +14,41 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ecogeo_dask.engine.kernels.vectors import (
+    aligned,
+    filled,
+    greater,
+    item,
+    lanes_within,
+    least,
+    load,
+    lowest_bit,
+    padded,
+    store,
+)
 from ecogeo_dask.factors.support.rings import snapped
-from ecogeo_dask.factors.support.statistics import Poll, Sums, average, ballots, declare, merge, settle, terms, vote
-from ecogeo_dask.jit import kernel
+from ecogeo_dask.factors.support.statistics import (
+    TIE,
+    Poll,
+    Sums,
+    average,
+    ballots,
+    declare,
+    merge,
+    settle,
+    terms,
+    vote,
+)
+from ecogeo_dask.jit import inline, kernel
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer, blank
 from ecogeo_dask.study.scales import Scale
 
 CELL_BITS = 26  # a cell is up to 2**26 steps across, so that float64 holds its area exactly
 MOST_PARTS = 256  # tiles whose classes are held apart before they are added up
-LANES = 16  # a table of classes is a whole number of vectors
+LANES = 8  # a table of classes is a whole number of vectors
+STRIP = 3072  # entries in the tables of the columns that are counted at a time, to stay in the first cache
+_PRESENT = np.append(0.0, np.ones(LANES))  # the first slot is for missing pixels
 
 Pieces = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -136,11 +161,11 @@ def _mean(window: Window, tiles: Tiles, scale: Scale) -> np.ndarray:
 
 def _majority(window: Window, tiles: Tiles) -> np.ndarray:
     """Cells within one tile are settled at once. Only the classes of the others are kept."""
-    result, cut, width, parts = blank(window), np.zeros(window.shape, bool), window.shape[1], []
+    result, cut, parts = blank(window), np.zeros(window.shape, bool), []
     for values, down, across in tiles:
-        sums = _classes(values, down, across, down.cells.start * width + across.cells.start, width)
-        settle(sums, "categorical", result.ravel())
         cut[down.cells, across.cells] = down.cut[:, None] | across.cut
+        sums = _classes(values, down, across, cut, result)
+        settle(sums, "categorical", result.ravel())
         parts.append(sums.take(cut.ravel()[sums.owners]))
         if len(parts) > MOST_PARTS:
             parts = [merge(parts)]
@@ -149,15 +174,17 @@ def _majority(window: Window, tiles: Tiles) -> np.ndarray:
     return result
 
 
-def _classes(values: np.ndarray, down: Overlaps, across: Overlaps, first: int, width: int) -> Sums:
-    """The area of each class in each cell of a tile. Cells are numbered from `first`, `width` to a row."""
+def _classes(values: np.ndarray, down: Overlaps, across: Overlaps, cut: np.ndarray, result: np.ndarray) -> Sums:
+    """The area of each class in the cells of a tile. A cell that is not cut may get its `result` instead."""
     slots, codes = ballots(values)
-    cells, pieces = len(down.firsts) * len(across.firsts), len(down.lengths) * len(across.lengths)
-    poll, layout = Poll(codes, min(cells * len(codes), pieces)), (slots, down.pieces, across.pieces, first, width)
-    if len(codes) > LANES * min(len(down.lengths) / len(down.firsts) / 2, 32):
+    cells, pieces, width = len(down.firsts) * len(across.firsts), len(down.lengths) * len(across.lengths), cut.shape[1]
+    layout = slots, down.pieces, across.pieces, down.cells.start * width + across.cells.start, width
+    poll, size = Poll(codes, min(cells * len(codes), pieces)), padded(len(codes), LANES)
+    if size > min(12 * len(down.lengths) / len(down.firsts), 128):  # tuned for speed alone
         return poll.sums(_count_by_cell(*layout, *poll.counting, poll.rows))
-    table = np.zeros(-(-len(codes) // LANES) * LANES, np.uint64)
-    return poll.sums(_count_by_column(*layout, np.zeros(values.shape[1] * len(table), np.uint32), table, poll.rows))
+    columns = aligned((max(STRIP // size, int(np.diff(across.starts).max())), size), np.float64)
+    tables = columns, aligned(size, np.float64), codes, cut.ravel(), result.ravel()
+    return poll.sums(_count_by_column(*layout, *tables, poll.rows))
 
 
 @kernel
@@ -230,26 +257,60 @@ def _count_by_column(
     cells_across: int,
     columns: np.ndarray,
     table: np.ndarray,
+    codes: np.ndarray,
+    cut: np.ndarray,
+    result: np.ndarray,
     rows: np.ndarray,
 ) -> int:
-    """For few classes and tall cells. Each column has its own table of heights, so no vote waits for the last."""
+    """For few classes. Each column of a strip has its own table of heights, so no vote waits for the last."""
     (first_rows, row_starts, heights), (first_columns, column_starts, widths) = down, across
-    count, size = 0, np.uint64(table.size)
+    count, size, tallies = 0, table.size, columns.reshape(-1)
     for i in range(first_rows.size):
-        for piece in range(row_starts[i], row_starts[i + 1]):
-            row, height = slots[first_rows[i] + piece - row_starts[i]], np.uint32(heights[piece])
-            for column in range(np.uint64(row.size)):
-                columns[column * size + row[column]] += height
+        left = right = 0  # the strip
         for j in range(first_columns.size):
-            for part in range(column_starts[j], column_starts[j + 1]):
-                start = np.uint64(first_columns[j] + part - column_starts[j]) * size
-                width = np.uint64(np.uint32(widths[part]))
-                for slot in range(size):
-                    table[slot] += width * columns[start + slot]
+            parts, cell = column_starts[j + 1] - column_starts[j], first_cell + i * cells_across + j
+            if first_columns[j] + parts > right:
+                left, right = first_columns[j], _strip_end(across, j, len(columns))
+                for at in range(0, (right - left) * size, LANES):
+                    store(tallies, at, 0)
+                for piece in range(row_starts[i], row_starts[i + 1]):
+                    start, height = (first_rows[i] + piece - row_starts[i]) * slots.shape[1] + left, heights[piece]
+                    for column in range(right - left):
+                        tallies[np.uint64(column * size + item(slots, start + column))] += height
+            for slot in range(0, size, LANES):
+                areas, at = filled(table, 0), (first_columns[j] - left) * size + slot
+                for part in range(parts):
+                    areas = areas + load(tallies, at + part * size) * item(widths, column_starts[j] + part)
+                store(table, slot, areas * load(_PRESENT, min(slot, 1)))
+            if not cut[cell]:
+                result[cell] = _commonest(table, codes)
+                continue
             for slot in range(size):
-                rows[0, count], rows[1, count], rows[2, count] = first_cell + i * cells_across + j, slot, table[slot]
-                count += (table[slot] > 0) & (slot > 0)  # else the row is written over
-                table[slot] = 0
-        for at in range(columns.size):
-            columns[at] = 0
+                rows[0, count], rows[1, count], rows[2, count] = cell, slot, table[slot]
+                count += table[slot] > 0  # else the row is written over
     return count
+
+
+@inline
+def _strip_end(across: Pieces, first: int, room: int) -> int:
+    """The column after the last whole cell that has room in a strip from the `first` cell."""
+    firsts, starts, _ = across
+    end = 0
+    for j in range(first, firsts.size):
+        if firsts[j] + starts[j + 1] - starts[j] > firsts[first] + room:
+            break
+        end = firsts[j] + starts[j + 1] - starts[j]
+    return end
+
+
+@inline
+def _commonest(table: np.ndarray, codes: np.ndarray) -> float:
+    """As `settle`, for a table of areas by slot."""
+    most = filled(table, 0)
+    for slot in range(0, table.size, LANES):
+        most = greater(load(table, slot), most)
+    enough, winner = least(most * -1) * (TIE - 1), 0
+    for slot in range(table.size - LANES, -1, -LANES):
+        tied = lanes_within(load(table, slot) * -1, -np.inf, -enough)
+        winner = slot + lowest_bit(tied) if tied else winner
+    return item(codes, winner) if enough > 0 else np.nan
