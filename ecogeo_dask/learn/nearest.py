@@ -10,25 +10,22 @@ node's nearest box first and stops at the first that is no nearer than the best 
 
 Why it is right. A box's distance is summed in the order of a point's, from terms that are no larger,
 and rounding keeps order. So no skipped point is nearer, and the result is the float32 minimum over all
-points whatever was visited. Distances are never negative, so they are compared as their bits; a box's
-lowest bits are replaced by its position, and cleared (which only lowers it) before it is compared.
+points whatever was visited. A box's lowest bits are replaced by its position, and cleared (which only
+lowers it) before it is compared.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
 
-from ecogeo_dask.jit import kernel
+from ecogeo_dask.engine.kernels.vectors import beyond, bits_of, filled, greater, item, least, lesser, load, store
+from ecogeo_dask.jit import inline, kernel
 
-intrinsic: Any = extending.intrinsic  # its annotations count the typing context as an argument
-
-WIDTH = 32
-_INFINITY = 0x7F800000  # the bits of float32's
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(_FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
+WIDTH, _HALF = 32, 16  # two vectors, and one
+_FEW = 6  # leaves, which are quicker to try than to choose among
+_POSITIONS = np.arange(WIDTH, dtype=np.int32).view(np.float32)
+_HIGH_BITS = np.full(_HALF, -WIDTH, np.int32).view(np.float32)
+_TINY = float(np.finfo(np.float32).tiny)
 
 
 class Tree(NamedTuple):
@@ -55,12 +52,11 @@ def build(points: np.ndarray, classes: int) -> Tree:
 
 def squared_distances(tree: Tree, queries: np.ndarray) -> np.ndarray:
     """For finite float32 queries of shape (coordinates, n)."""
-    found = np.empty(queries.shape[1], np.int32)
-    bounds = np.empty((len(tree.starts), WIDTH), np.int32)
-    path = np.empty(len(tree.starts), np.int64)
+    found, levels = np.empty(queries.shape[1], np.float32), len(tree.starts)
+    scratch = np.empty(len(queries), np.float32), np.empty((levels, WIDTH), np.float32), np.empty(levels, np.int64)
     arrays = [np.require(array, requirements=["C", "W"]) for array in (*tree[:4], queries)]  # one signature
-    _search(*arrays, tree.classes, np.empty(len(queries), np.float32), bounds, path, found)
-    return found.view(np.float32)
+    _search(*arrays, tree.classes, *scratch, found)
+    return found
 
 
 def _blocks(columns: np.ndarray, padding: float) -> np.ndarray:
@@ -86,96 +82,38 @@ def _sort(points: np.ndarray, classes: int, order: np.ndarray) -> None:
     _sort(points, classes, order[half:])
 
 
-class _Vectors:
-    """Emits portable vector IR, which LLVM fits to the processor at hand."""
-
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        self.builder = builder
-        self.arguments = [
-            context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
-            for kind, value in zip(signature.args, arguments, strict=True)
-        ]
-
-    def row(self, array: Any, index: Any, kind: Any = _FLOATS) -> Any:
-        start = self.builder.gep(array.data, [self.builder.mul(index, index.type(WIDTH))])
-        return self.builder.bitcast(start, kind.as_pointer())
-
-    def spread(self, array: Any, index: Any) -> Any:
-        value = self.builder.load(self.builder.gep(array.data, [index]))
-        first = self.builder.insert_element(_FLOATS(ir.Undefined), value, _INT(0))
-        return self.builder.shuffle_vector(first, first, _INTS(None))
-
-    def larger(self, a: Any, b: Any) -> Any:
-        return self.builder.select(self.builder.fcmp_ordered(">", a, b), a, b)
-
-    def least(self, bits: Any) -> Any:
-        name = f"llvm.vector.reduce.smin.v{WIDTH}i32"
-        reduce = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(_INT, [_INTS]), name)
-        return self.builder.call(reduce, [bits])
-
-    def distances(self, lows: Any, highs: Any, block: Any, query: Any, classes: Any) -> Any:
-        """The bits of the distances to a block's boxes, or to its points if there are no `highs`."""
-        b, zero = self.builder, _FLOATS(None)
-        first = b.mul(block, query.nitems)
-        numbers = b.sub(query.nitems, b.add(classes, classes))
-        total = cgutils.alloca_once_value(b, zero)
-
-        def load(array: Any, index: Any) -> Any:
-            return b.load(self.row(array, b.add(first, index)), align=4)
-
-        def gap(index: Any) -> Any:
-            value = self.spread(query, index)
-            below = b.fsub(load(lows, index), value)
-            if highs is None:
-                return below
-            return self.larger(self.larger(below, b.fsub(value, load(highs, index))), zero)
-
-        with cgutils.for_range(b, numbers) as loop:
-            difference = gap(loop.index)
-            b.store(b.fadd(b.load(total), b.fmul(difference, difference)), total)
-        with cgutils.for_range(b, classes) as loop:
-            code = b.add(numbers, loop.index)
-            penalty = b.fadd(load(lows, b.add(code, classes)), self.spread(query, b.add(code, classes)))
-            term = b.select(b.fcmp_ordered("!=", gap(code), zero), penalty, zero)
-            b.store(b.fadd(b.load(total), term), total)
-        return b.bitcast(b.load(total), _INTS)
+@inline
+def _gaps(lows: np.ndarray, highs: np.ndarray | None, at: int, value: float) -> Any:
+    below = load(lows, at) - value
+    if highs is None:
+        return below
+    return greater(greater(below, filled(lows, value) - load(highs, at)), 0)
 
 
-@intrinsic
-def _nearest_in_leaf(_: Any, leaves: Any, leaf: Any, query: Any, classes: Any) -> Any:
-    def emit(*call: Any) -> Any:
-        vectors = _Vectors(*call)
-        return vectors.least(vectors.distances(vectors.arguments[0], None, *vectors.arguments[1:]))
-
-    return types.int32(leaves, types.int64, query, types.int64), emit
-
-
-@intrinsic
-def _bound_children(_: Any, lows: Any, highs: Any, node: Any, query: Any, classes: Any, bounds: Any, level: Any) -> Any:
-    def emit(*call: Any) -> None:
-        vectors = _Vectors(*call)
-        b, (*measured, out, row) = vectors.builder, vectors.arguments
-        cleared = b.and_(vectors.distances(*measured), _INTS([-WIDTH] * WIDTH))
-        b.store(b.or_(cleared, _INTS(list(range(WIDTH)))), vectors.row(out, row, _INTS), align=4)
-
-    return types.void(lows, highs, types.int64, query, types.int64, bounds, types.int64), emit
+@inline
+def _distances(lows: np.ndarray, highs: np.ndarray | None, block: int, query: np.ndarray, classes: int) -> Any:
+    """Two vectors of the distances to a block's boxes, or to its points if there are no `highs`."""
+    numbers, first = len(query) - 2 * classes, block * len(query)
+    left = right = filled(query, 0)
+    for row in range(numbers):
+        at, value = (first + row) * WIDTH, item(query, row)
+        one, other = _gaps(lows, highs, at, value), _gaps(lows, highs, at + _HALF, value)
+        left, right = left + one * one, right + other * other
+    for row in range(numbers, numbers + classes):
+        at, code, penalty = (first + row) * WIDTH, item(query, row), item(query, row + classes)
+        one, other = _gaps(lows, highs, at, code), _gaps(lows, highs, at + _HALF, code)
+        # Codes are whole numbers, so each of these factors is 0 or 1.
+        left = left + lesser(one * one, 1) * (load(lows, at + classes * WIDTH) + penalty)
+        right = right + lesser(other * other, 1) * (load(lows, at + classes * WIDTH + _HALF) + penalty)
+    return left, right
 
 
-@intrinsic
-def _take_least(_: Any, bounds: Any, level: Any) -> Any:
-    """The least of a row of bounds, which becomes infinite."""
-
-    def emit(*call: Any) -> Any:
-        vectors = _Vectors(*call)
-        b, row = vectors.builder, vectors.row(vectors.arguments[0], vectors.arguments[1], _INTS)
-        bits = b.load(row, align=4)
-        least = vectors.least(bits)
-        first = b.insert_element(_INTS(ir.Undefined), least, _INT(0))
-        taken = b.icmp_signed("==", bits, b.shuffle_vector(first, first, _INTS(None)))
-        b.store(b.select(taken, _INTS([_INFINITY] * WIDTH), bits), row, align=4)
-        return least
-
-    return types.int32(bounds, types.int64), emit
+@inline
+def _bounds(lows: np.ndarray, highs: np.ndarray, node: int, query: np.ndarray, classes: int) -> Any:
+    """The distances to a node's boxes, with their positions. An infinite one becomes NaN, which `beyond` mends."""
+    (left, right), high = _distances(lows, highs, node, query, classes), load(_HIGH_BITS, 0)
+    left, right = greater(left, _TINY) & high, greater(right, _TINY) & high  # a process may be set to read less as 0
+    return beyond(left | load(_POSITIONS, 0), 0), beyond(right | load(_POSITIONS, _HALF), 0)
 
 
 @kernel
@@ -195,18 +133,29 @@ def _search(
     for pixel in range(len(found)):
         for coordinate in range(len(query)):
             query[coordinate] = queries[coordinate, pixel]
-        best, level = _INFINITY, 0
-        path[0] = 0
-        _bound_children(lows, highs, 0, query, classes, bounds, 0)
-        while level >= 0:
-            nearest = _take_least(bounds, level)
-            child = path[level] * WIDTH + (nearest & (WIDTH - 1))
-            if nearest & -WIDTH >= best:
-                level -= 1
-            elif level == last:
-                best = min(best, _nearest_in_leaf(leaves, child, query, classes))
-            else:
+        best, level = np.float32(np.inf), 0
+        if len(leaves) <= _FEW:
+            lanes = filled(query, best)
+            for leaf in range(len(leaves)):
+                lanes = lesser(lesser(*_distances(leaves, None, leaf, query, classes)), lanes)
+            found[pixel] = least(lanes)
+            continue
+        path[0], (left, right) = 0, _bounds(lows, highs, np.int64(0), query, classes)
+        while True:
+            nearest = least(lesser(left, right))
+            if bits_of(nearest) & -WIDTH < bits_of(best):
+                left, right = beyond(left, nearest), beyond(right, nearest)
+                child = item(path, level) * WIDTH + (bits_of(nearest) & (WIDTH - 1))
+                if level == last:
+                    best = min(best, least(lesser(*_distances(leaves, None, child, query, classes))))
+                    continue
+                store(bounds, level * WIDTH, left)
+                store(bounds, level * WIDTH + _HALF, right)
                 level += 1
-                path[level] = child
-                _bound_children(lows, highs, starts[level] + child, query, classes, bounds, level)
+                path[level], (left, right) = child, _bounds(lows, highs, starts[level] + child, query, classes)
+            elif level:
+                level -= 1
+                left, right = load(bounds, level * WIDTH), load(bounds, level * WIDTH + _HALF)
+            else:
+                break
         found[pixel] = best
