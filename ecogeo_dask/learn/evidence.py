@@ -1,6 +1,8 @@
 """What the factors show before any model: their classes against the positives, and against each other."""
 
+from decimal import Decimal
 from itertools import combinations, pairwise
+from math import floor
 
 import numpy as np
 import pandas as pd
@@ -63,10 +65,17 @@ def _classified(name: str, *tables: Table) -> tuple[list[str], list[np.ndarray]]
     if tables[0].scales[name] == "circular":
         return list(_SECTORS), [np.where(c < 0, 0, (c + 22.5) // 45 % 8 + 1).astype(int) for c in columns]
     edges = _edges(columns[0], tables[0].weights)
-    shown = [np.format_float_positional(edge, trim="-") for edge in edges]
+    shown = list(map(_written, edges))
     inner = [f"{low} to {high}" for low, high in pairwise(shown)]
     names = [f"below {shown[0]}", *inner, f"{shown[-1]} and above"] if shown else ["all"]
     return names, [np.searchsorted(edges, column, "right") for column in columns]
+
+
+def _written(edge: np.float32) -> str:
+    """With all its figures, and a power of ten in place of many zeros."""
+    power = np.format_float_scientific(edge, trim="-", exp_digits=1).replace("+", "")
+    plain = np.format_float_positional(edge, trim="-")
+    return plain if len(plain) <= max(7, len(power)) else power
 
 
 def _numbers_first(name: str) -> tuple[float, str]:
@@ -74,7 +83,7 @@ def _numbers_first(name: str) -> tuple[float, str]:
 
 
 def _edges(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Lower bounds of the bins but the first, rounded to a hundredth of the narrowest bin or finer."""
+    """Lower bounds of the bins but the first, each rounded down by under a hundredth of the bins beside it."""
     order = np.argsort(values)
     ranked, covered = values[order], np.cumsum(weights[order])
     edges = ranked[np.searchsorted(covered, covered[-1] * np.arange(1, BINS) / BINS, "right")]
@@ -82,9 +91,12 @@ def _edges(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     above = ranked[ranked > ranked[0]]
     if not len(above):
         return above
-    edges = np.unique(np.maximum(edges, above[0])).astype(np.float64)
-    decimals = 2 - int(np.floor(np.log10(np.diff(edges, prepend=ranked[0]).min())))
-    return edges.round(decimals).astype(np.float32)
+    edges = np.unique(np.maximum(edges, above[0]))
+    widths = np.diff(edges.astype(np.float64), prepend=ranked[0], append=np.inf)
+    powers = np.floor(np.log10(np.minimum(widths[:-1], widths[1:]))).astype(int) - 2
+    # As decimals, since 0.35 in float32 is a little less. Rounded up, a common value would join the bin below.
+    steps = [Decimal(10) ** power for power in powers.tolist()]
+    return np.array([floor(Decimal(str(edge)) / step) * step for edge, step in zip(edges, steps, strict=True)], "f4")
 
 
 def correlations(samples: Table) -> pd.DataFrame:

@@ -179,6 +179,12 @@ def _scale(column: pd.Series) -> Scale:
         return "continuous"
     if dtype.kind in "mM":
         raise StudyError(f"factors: the column {column.name!r} holds times. Turn it into numbers, or leave it out.")
+    declared = isinstance(column.dtype, pd.CategoricalDtype)
+    if not declared and max(20, len(column) / 2) < (count := column.nunique()) <= MAX_CLASSES:
+        note(
+            f"The column {column.name!r} was taken as {count:,} classes in {len(column):,} rows. "
+            "If it holds numbers, convert it; if it names the rows, leave it out."
+        )
     return "categorical"
 
 
@@ -240,11 +246,6 @@ def class_codes(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
         raise StudyError(
             f"factors: the column {column.name!r} has {len(values):,} classes, and the limit is "
             f"{MAX_CLASSES:,}. If it holds numbers, convert it; if it names the rows, leave it out."
-        )
-    if len(values) > max(20, len(column) / 2):
-        note(
-            f"The column {column.name!r} was taken as {len(values):,} classes in {len(column):,} rows. "
-            "If it holds numbers, convert it; if it names the rows, leave it out."
         )
     names = [class_name(value) for value in values]
     positions = {name: position for position, name in enumerate(sorted(set(names)))}

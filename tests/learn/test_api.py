@@ -285,3 +285,12 @@ def test_positives_tie_with_the_area_that_shares_their_score(learner):
     found = eg.assess(samples, area=area, learners=[learner], repeats=1, folds=2)
     for curve in ("success", "prediction"):
         assert found.summary["rate_auc"][curve][learner] == pytest.approx(0.75, abs=0.01)
+
+
+def test_only_text_that_was_not_declared_is_suspected_of_having_too_many_classes():
+    samples = pd.DataFrame({"soil": [f"soil {row % 30}" for row in range(40)], "label": [0, 1] * 20})
+    with pytest.warns(StudyNote, match="'soil' was taken as 30 classes in 40 rows"):
+        read_samples(samples)
+    with warnings.catch_warnings(action="error"):
+        read_area(samples, read_samples(samples, categorical="soil"))
+        read_samples(samples.astype({"soil": "category"}))

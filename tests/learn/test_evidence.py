@@ -64,3 +64,20 @@ def test_a_copied_factor_has_an_infinite_vif(generated):
     table = read_samples(generated(50).assign(copy=lambda samples: samples["slope"]))
     vif = evidence.collinearity(table, evidence.correlations(table)).set_index("factor")["vif"]
     assert np.isinf(vif[["slope", "copy"]]).all() and vif["noise"] < 2
+
+
+@pytest.mark.parametrize(
+    ("values", "names"),
+    [
+        ([0, 5.0871e-7, 9.1234e-7, 0.25, 3.14159e9], ["5.08e-7 to 9.12e-7", "0.25 to 3.14e9", "3.14e9 and above"]),
+        ([-2, -1, -0.0, 0.35, 1200.6], ["-1 to 0", "0.35 to 1200", "1200 and above"]),
+    ],
+)
+def test_bins_have_short_names(values, names):
+    area = pd.DataFrame({"flow": values})
+    assert list(classes_of(area.assign(label=[1, 0, 0, 0, 0]), area).index[[1, 3, 4]]) == names
+
+
+def test_a_value_on_an_edge_is_not_rounded_into_the_bin_below():
+    found = classes_of(pd.DataFrame({"cover": [0, 2 / 3] * 5, "label": [0, 0, 0, 0, 0, 1, 0, 1, 1, 1]}))
+    assert found["positives"].to_dict() == {"below 0.666": 1, "0.666 and above": 3}

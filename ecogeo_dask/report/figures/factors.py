@@ -94,7 +94,7 @@ def _frequency_ratios(findings: Findings, ranked: list[str]) -> list[Plate]:
         classes = classes.nlargest(_MOST_CLASSES, "area_share").sort_index()
         ratios = classes["frequency_ratio"].to_numpy(float)
         labels = ["" if np.isnan(ratio) else f"{ratio:.1f}" for ratio in ratios]
-        rows, colours = Rows(list(map(str, classes["class"])), 1.1), np.where(ratios > 1, higher, lower)
+        rows, colours = Rows(list(map(str, classes["class"])), 1.2), np.where(ratios > 1, higher, lower)
         title = findings.with_units(factor)
         panels.append(ranking(title, rows, ratios, labels, "Frequency ratio", colours=colours, mark=1))
     caption = (
