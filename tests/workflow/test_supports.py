@@ -2,8 +2,13 @@ import geopandas as gpd
 import numpy as np
 import pytest
 import rasterio
+import shapely
 
 import ecogeo_dask as eg
+from ecogeo_dask.report.figures.maps import Frame
+from ecogeo_dask.report.figures.plate import SMALL
+from ecogeo_dask.report.schemes import MISSING
+from ecogeo_dask.report.themes import themes_of
 from tests.workflow.hills import FACTORS, box, read
 
 RULES = "count = 60\npositive = { slope = { max = 14 } }\nnegative = { slope = { min = 18 } }"
@@ -61,6 +66,12 @@ def test_a_study_of_the_users_polygons(hills):
         assert next(file.sample([cells.loc["unit 70-80", ["x", "y"]]]))[0] == cells.probability["unit 70-80"]
     assert results.summary["scored_km2"] == pytest.approx(hills.boundary.area / 1e6, rel=1e-3)
 
+    inside = shapely.contains_xy(hills.boundary, *np.meshgrid(results.factors.x, results.factors.y))
+    np.testing.assert_array_equal(np.isfinite(read(hills.out / "probability.tif")), inside)
+    findings = results.findings()
+    drawn = Frame(findings, SMALL).sheet(themes_of(findings)["zones"], shaded=False)
+    assert MISSING not in drawn.indices
+
 
 def test_points_are_joined_to_cells(hills):
     results = hills.run(grid="cell = 120", until="samples")
@@ -74,6 +85,8 @@ def test_zone_areas_by_polygon_on_pixels(hills):
     north = results.zones.sel(y=slice(None, 2_000_000 - 70 * 30)).values
     table = results.tables["zones_by"].query("polygon == 'north'")
     assert list(table.area_km2) == pytest.approx([(north == zone).sum() * 900 / 1e6 for zone in range(1, 5)])
+    hills.vector("provinces.gpkg", [box(500, 0, 570, 170)], name=["elsewhere"])
+    assert "none of its polygons overlaps the map" in " ".join(hills.run(more=BY).summary["notes"])
 
 
 def test_a_rule_that_nothing_meets(hills):

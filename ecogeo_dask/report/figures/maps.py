@@ -12,6 +12,7 @@ from matplotlib.image import AxesImage
 from matplotlib.patches import Polygon, Rectangle
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import IdentityTransform, blended_transform_factory
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from ecogeo_dask.raster.grid import Grid
@@ -84,7 +85,13 @@ class Frame:
         """The boundary masks every factor, so the region is where any of them has a value."""
         layers = list(self.findings.factors.values())
         anywhere = np.logical_or.reduce([~np.isnan(layer.values) for layer in layers])
-        return self.read(ArrayLayer(anywhere, layers[0].grid)) == 1
+        grid, settings = layers[0].grid, self.findings.summary["settings"]["grid"]
+        inside = self.read(ArrayLayer(anywhere, grid)) == 1
+        if settings.get("boundary") and self.findings.summary["grid"]["support"] != "pixels":
+            # Cells and units need the pixels that the boundary only grazes. Those lack no score: they are outside.
+            core = np.asarray(sliding_window_view(np.pad(anywhere, 1), (3, 3)).all(axis=(2, 3)))
+            inside &= (self.read(ArrayLayer(core, grid)) == 1) | ~np.isnan(self.read(self.findings.maps["zones"]))
+        return inside
 
     @cached_property
     def outline(self) -> np.ndarray:

@@ -100,6 +100,8 @@ def _areas_by_district(job: Job, zones: StoredLayer) -> pd.DataFrame:
     key = job.inputs.key("zones.by", job.study.zones.by, key_of(zones))
     areas = np.array(json.loads(job.store.files(f"areas-{key}", make)["areas.json"])) / 1e6
     totals = areas.sum(axis=1, keepdims=True)
+    if not totals.any():
+        note("zones.by: none of its polygons overlaps the map, so their areas are 0. Check the file and its `crs`.")
     return pd.DataFrame(
         {
             "polygon": np.repeat(districts["value"].to_numpy(object), len(names)),
