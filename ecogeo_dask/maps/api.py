@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from typing import Any
 
 import dask
@@ -13,12 +14,13 @@ from dask.delayed import delayed
 from pydantic import ValidationError
 
 from ecogeo_dask.engine.batch import unnamed
-from ecogeo_dask.engine.model import Model
+from ecogeo_dask.engine.columns import class_name
+from ecogeo_dask.engine.model import Feature, Model
 from ecogeo_dask.factors.support.pixels import Pixels
 from ecogeo_dask.maps.cube import Columns, Cube, Visit, as_table, complete
 from ecogeo_dask.maps.prediction import PROBABILITY
 from ecogeo_dask.raster.arrays import TILE
-from ecogeo_dask.sources.arrays import decoder_of, grid_of, north_up, pixels
+from ecogeo_dask.sources.arrays import Names, decoder_of, grid_of, legends_of, pixels, rasters_of
 from ecogeo_dask.study.errors import StudyError, listing
 from ecogeo_dask.study.load import describe
 from ecogeo_dask.study.scales import Legend
@@ -31,8 +33,8 @@ def sample(
     *,
     field: str | None = None,
     positive: Any = None,
-    categorical: Sequence[str] = (),
-    circular: Sequence[str] = (),
+    categorical: Names = (),
+    circular: Names = (),
     ratio: float = 1,
     buffer: float | None = None,
     seed: int = 42,
@@ -47,10 +49,11 @@ def sample(
     from ecogeo_dask.maps.sampling import Negatives, sample_inventory
     from ecogeo_dask.sources.inventory import inventory_of
 
-    upright = north_up(_variables(cube))
-    scales: dict[str, Any] = dict.fromkeys(categorical, "categorical") | dict.fromkeys(circular, "circular")
-    _require(upright, list(scales))
-    source = _ArrayCube(upright, scales)
+    _check_drawing(ratio, buffer, seed)
+    upright = rasters_of(cube)
+    if "label" in upright.data_vars:
+        raise StudyError("The cube has a variable 'label', which the samples use themselves. Drop or rename it.")
+    source = _ArrayCube(upright, legends_of(upright, {"categorical": categorical, "circular": circular}))
     grid, names = source.support.grid, list(source.legends)
     if isinstance(labels, Mapping):
         try:
@@ -76,26 +79,29 @@ def predict(cube: xr.Dataset, model: Any) -> xr.DataArray:
     arrays = xr.broadcast(*(cube[name] for name in names))
     if not any(array.chunks for array in arrays):
         arrays = (arrays[0].chunk(TILE if arrays[0].ndim > 1 else TILE**2), *arrays[1:])
-    chunks = next(array.chunks for array in arrays if array.chunks)
+    chunks = next((array.chunks for array in arrays if array.chunks), ())
     blocks = [da.asarray(pixels(array), chunks=chunks).rechunk(chunks) for array in arrays]
     legends = {feature: Legend.from_attrs(cube[name].attrs) for feature, name in zip(wanted, names, strict=True)}
     if isinstance(scorer, Model):
-        legends |= {f.name: _by_names_or_codes(legends[f.name], f.classes) for f in scorer.features if f.classes}
+        legends |= {f.name: _by_names_or_codes(legends[f.name], f) for f in scorer.features if f.classes}
     meta = np.empty((0,) * arrays[0].ndim, np.float32)
     values = da.map_blocks(_score_block, delayed(_Bound(scorer, legends), traverse=False), *blocks, meta=meta)
     result = xr.DataArray(values, arrays[0].coords, arrays[0].dims, "probability", PROBABILITY.to_attrs())
     return result.rio.write_crs(cube.rio.crs) if cube.rio.crs else result
 
 
+def _check_drawing(ratio: Any, buffer: Any, seed: Any) -> None:
+    for key, value in {"ratio": ratio, "buffer": buffer or 0}.items():
+        if not isinstance(value, Real) or not 0 <= float(value) < np.inf:
+            raise StudyError(f"{key} is {value!r}. Give a number, 0 or more.")
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise StudyError(f"seed is {seed!r}. Give a whole number from 0 to {2**32 - 1:,}.")
+
+
 def _variables(cube: xr.Dataset) -> xr.Dataset:
     if not isinstance(cube, xr.Dataset):
         raise StudyError('The cube must be a Dataset with one variable a factor: use array.to_dataset("band").')
-    return cube.set_coords([name for name, array in cube.data_vars.items() if not array.ndim])
-
-
-def _require(cube: xr.Dataset, names: Sequence[str]) -> None:
-    if absent := [name for name in names if name not in cube.data_vars]:
-        raise StudyError(f"The cube lacks {listing(absent)}. It has {listing(cube.data_vars)}: add or rename them.")
+    return cube.set_coords([name for name, array in cube.data_vars.items() if cube.dims and not array.ndim])
 
 
 def _bind(cube: xr.Dataset, wanted: Sequence[str]) -> list[Any]:
@@ -106,14 +112,21 @@ def _bind(cube: xr.Dataset, wanted: Sequence[str]) -> list[Any]:
             f"The model was fitted on {len(wanted)} unnamed columns and the cube has {len(cube.data_vars)} "
             "variables. Select them in the order of training, or fit on a DataFrame."
         )
-    _require(cube, [] if in_order else wanted)
+    if not in_order and (absent := [name for name in wanted if name not in cube.data_vars]):
+        raise StudyError(f"The cube lacks {listing(absent)}. It has {listing(cube.data_vars)}: add or rename them.")
     return list(cube.data_vars if in_order else wanted)
 
 
-def _by_names_or_codes(legend: Legend, trained: Sequence[str]) -> Legend:
+def _by_names_or_codes(legend: Legend, feature: Feature) -> Legend:
     """A user's estimator may have been fitted on the codes of classes that the cube names."""
-    by_name = sum(name in trained for name in legend.classes.values())
-    by_code = sum(str(code) in trained for code in legend.classes)
+    trained = feature.classes
+    by_name = any(class_name(name) in trained for name in legend.classes.values())
+    by_code = any(str(code) in trained for code in legend.classes)
+    if not by_name and not any(name.removeprefix("-").replace(".", "", 1).isdecimal() for name in trained):
+        raise StudyError(
+            f"The model knows the classes of {feature.name!r} by name ({listing(trained)}), and the cube names none "
+            f'of them. Name its codes, as cube[{feature.name!r}].attrs["classes"] = {{1: {trained[0]!r}, ...}}.'
+        )
     return replace(legend, classes={}) if by_code and not by_name else legend
 
 
@@ -165,12 +178,11 @@ def _score_block(bound: _Bound, *blocks: np.ndarray) -> np.ndarray:
 class _ArrayCube(Cube):
     """A Dataset as a cube. Its tiles are visited by Dask's graph, or in a loop if it is in memory."""
 
-    def __init__(self, data: xr.Dataset, scales: Mapping[str, Any]) -> None:
+    def __init__(self, data: xr.Dataset, legends: Mapping[Any, Legend]) -> None:
         chunked = [array.chunks for array in data.data_vars.values() if array.chunks]
         super().__init__(Pixels(grid_of(data), None), {}, max(chunked[0][0]) if chunked else TILE)
-        self._legends = {str(name): Legend.from_attrs(array.attrs) for name, array in data.data_vars.items()}
-        self._legends |= {name: replace(self._legends[name], scale=scale) for name, scale in scales.items()}
-        self._arrays = {name: data[name] for name in self._legends}
+        self._legends = {str(name): legend for name, legend in legends.items()}
+        self._arrays = {str(name): data[name] for name in legends}
         self._lazy = bool(chunked)
 
     @property

@@ -62,8 +62,9 @@ def _conditions(rule: Rule, legends: Mapping[str, Legend], side: str) -> Conditi
             remedy = 'a list of classes, as ["forest"]' if isinstance(condition, Bounds) else "`min` or `max`"
             raise StudyError(f"`{side}.{name}` is on a {legend.scale} factor. Give {remedy}.")
         if isinstance(condition, Bounds):
-            low, high = condition.min, condition.max
-            conditions[name] = (-np.inf if low is None else low, np.inf if high is None else high)
+            high = np.inf if condition.max is None else condition.max
+            lowest = 0 if legend.scale == "circular" and high >= 0 else -np.inf  # a flat faces nowhere
+            conditions[name] = (lowest if condition.min is None else condition.min, high)
         else:
             conditions[name] = [code for wanted in condition for code in _codes(wanted, legend, f"{side}.{name}")]
     return conditions

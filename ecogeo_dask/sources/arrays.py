@@ -1,6 +1,7 @@
 """Users' DataArrays, read by the rules for files, and how a function on layers serves them in memory or on Dask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -13,8 +14,10 @@ from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import ArrayLayer, Layer
 from ecogeo_dask.sources.decoding import Decoder
 from ecogeo_dask.sources.gridding import false_lengths
-from ecogeo_dask.study.errors import StudyError
-from ecogeo_dask.study.scales import Legend
+from ecogeo_dask.study.errors import StudyError, suggestion
+from ecogeo_dask.study.scales import Legend, Scale
+
+Names = str | Iterable[str]
 
 _REMEDY = (
     "Project it to even pixels in metres, as with array.rio.reproject(array.rio.estimate_utm_crs()), "
@@ -47,6 +50,33 @@ def _flipped_as(data: Any, like: Any) -> Any:
     y, x = like.coords.variables["y"].values, like.coords.variables["x"].values
     flips = {dim: slice(None, None, -1) for dim, backward in (("y", y[0] < y[-1]), ("x", x[0] > x[-1])) if backward}
     return data.isel(flips) if flips else data
+
+
+def rasters_of(cube: xr.Dataset | xr.DataArray) -> xr.Dataset:
+    """A cube with north-up variables of numbers, and no others."""
+    if not isinstance(cube, xr.Dataset | xr.DataArray):
+        raise StudyError(f"The cube is a {type(cube).__name__}. Give an xarray Dataset or DataArray.")
+    if isinstance(cube, xr.DataArray):
+        cube = cube.to_dataset(name=cube.name or "value")
+    cube = north_up(cube.set_coords([name for name, array in cube.items() if not array.dims]))  # such as the CRS
+    for name, array in cube.items():
+        if array.ndim != 2 or array.dtype.kind not in "biuf":
+            raise StudyError(f"The variable {name!r} is not numbers on y and x. Leave it out, with drop_vars.")
+    return cube
+
+
+def legends_of(cube: xr.Dataset, stated: dict[Scale, Names]) -> dict[Hashable, Legend]:
+    """Each variable's legend. The scales `stated` by name go before those of the attributes."""
+    legends = {name: Legend.from_attrs(array.attrs) for name, array in cube.data_vars.items()}
+    seen: dict[str, Scale] = {}
+    for scale, names in stated.items():
+        for name in [names] if isinstance(names, str) else names:
+            if name not in legends:
+                raise StudyError(f"{scale} names {name!r}, which is no variable. {suggestion(name, map(str, legends))}")
+            if seen.setdefault(name, scale) != scale:
+                raise StudyError(f"{name!r} is named as both categorical and circular. Name it once.")
+            legends[name] = replace(legends[name], scale=scale)
+    return legends
 
 
 def grid_of(data: Any, *, strict: bool = False) -> Grid:

@@ -108,3 +108,31 @@ def test_rule_labels_follow_area_and_are_spread(cube):
     pd.testing.assert_frame_equal(eg.sample(cube.chunk(27), rules), samples)
     rare = eg.sample(cube, rules | {"positive": {"a": {"min": 0.99}}})
     assert rare.label.sum() == 40
+
+
+def test_predict_refuses_a_cube_that_lost_its_class_names(cube):
+    rules = {"positive": {"rock": ["clay"]}, "negative": {"rock": ["tuff"]}}
+    model = eg.fit(eg.sample(cube, rules), learners="logistic_regression")
+    assert eg.predict(cube.isel(x=5, y=50), model).compute() == eg.predict(cube, model)[50, 5].compute()
+    cube.rock.attrs.clear()
+    with pytest.raises(eg.StudyError, match="classes of 'rock' by name"):
+        eg.predict(cube, model)
+
+
+def test_sample_takes_one_name_and_refuses_what_it_would_misread(cube):
+    inventory = slides(shapely.Point(55, 55))
+    cube.rock.attrs.clear()
+    assert eg.sample(cube, inventory, categorical="rock").rock.dtype == "category"
+    for key, value in [("ratio", -1), ("ratio", "2"), ("buffer", -5), ("seed", None), ("seed", -1)]:
+        with pytest.raises(eg.StudyError, match=f"{key} is {value!r}"):
+            eg.sample(cube, inventory, **{key: value})
+    for name, values in {"label": cube.a, "east": cube.x * 1}.items():
+        with pytest.raises(eg.StudyError, match=f"variable '{name}'"):
+            eg.sample(cube.assign({name: values}), inventory)
+
+
+def test_flats_meet_a_rule_on_aspect_only_if_it_names_them(cube):
+    cube["aspect"] = (cube.a * 360).where(cube.b > 0.5, -1)
+    rules = {"positive": {"aspect": {"max": 45}}, "negative": {"aspect": {"max": -1}}}
+    samples = eg.sample(cube, rules, circular="aspect")
+    assert list(samples.label == 0) == list(samples.aspect == -1)

@@ -1,7 +1,6 @@
 """Aggregation of DataArrays and Datasets to a fishnet or to polygons."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,15 +20,13 @@ from ecogeo_dask.factors.support.zonal import Summary, combine, summarise
 from ecogeo_dask.raster.arrays import TILE, labelled
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import ArrayLayer, Layer, reframe
-from ecogeo_dask.sources.arrays import decoder_of, grid_of, north_up, pixels
+from ecogeo_dask.sources.arrays import Names, decoder_of, grid_of, legends_of, pixels, rasters_of
 from ecogeo_dask.sources.geometry import geometry_array
 from ecogeo_dask.sources.vectors import as_features, as_source, only_polygons, read_polygons
 from ecogeo_dask.study.errors import StudyError, suggestion
-from ecogeo_dask.study.scales import Legend, Scale
+from ecogeo_dask.study.scales import Legend
 
 TASK_PIXELS = 2 * TILE  # across
-
-Names = str | Iterable[str]
 
 
 def aggregate(
@@ -70,8 +67,8 @@ def aggregate(
     """
     if (cell is None) == (units is None):
         raise StudyError("Give either cell, a size in metres, or units, the polygons to aggregate to.")
-    cube = _rasters(cube)
-    grid, legends = grid_of(cube), _legends(cube, {"categorical": categorical, "circular": circular})
+    cube = rasters_of(cube)
+    grid, legends = grid_of(cube), legends_of(cube, {"categorical": categorical, "circular": circular})
     layers = {name: _Variable(cube[name], grid, legend) for name, legend in legends.items()}
     if cell is None:
         return _to_units(layers, grid, units, field)
@@ -91,31 +88,6 @@ class _Variable(Layer):
     def read(self, window: Window) -> np.ndarray:
         held = window.overlap(self.grid.window)
         return reframe(self.decode(self.array.variable[held.within(self.grid.window)].values), held, window)
-
-
-def _rasters(cube: xr.Dataset | xr.DataArray) -> xr.Dataset:
-    if not isinstance(cube, xr.Dataset | xr.DataArray):
-        raise StudyError(f"The cube is a {type(cube).__name__}. Give an xarray Dataset or DataArray.")
-    if isinstance(cube, xr.DataArray):
-        cube = cube.to_dataset(name=cube.name or "value")
-    cube = north_up(cube.set_coords([name for name, array in cube.items() if not array.dims]))  # such as the CRS
-    for name, array in cube.items():
-        if array.ndim != 2 or array.dtype.kind not in "biuf":
-            raise StudyError(f"The variable {name!r} is not numbers on y and x. Leave it out, with drop_vars.")
-    return cube
-
-
-def _legends(cube: xr.Dataset, stated: dict[Scale, Names]) -> dict[Hashable, Legend]:
-    legends = {name: Legend.from_attrs(array.attrs) for name, array in cube.data_vars.items()}
-    seen: dict[str, Scale] = {}
-    for scale, names in stated.items():
-        for name in [names] if isinstance(names, str) else names:
-            if name not in legends:
-                raise StudyError(f"{scale} names {name!r}, which is no variable. {suggestion(name, map(str, legends))}")
-            if seen.setdefault(name, scale) != scale:
-                raise StudyError(f"{name!r} is named as both categorical and circular. Name it once.")
-            legends[name] = replace(legends[name], scale=scale)
-    return legends
 
 
 def _to_cells(layer: _Variable, cells: Grid) -> Any:
