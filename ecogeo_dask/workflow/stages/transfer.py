@@ -26,7 +26,6 @@ def described(job: Job, model: Model, samples: pd.DataFrame) -> Model:
     measured = [feature.name for feature in model.features if feature.scale == "continuous"]
     return model.with_metadata(
         recipe=study.recipe,
-        kinds={name: study.factors[name].kind for name in names},
         meanings={name: _meaning(study, name) for name in names},
         ranges={name: [float(samples[name].min()), float(samples[name].max())] for name in measured},
         support=support.name,
@@ -72,8 +71,6 @@ def _check_factors(study: Study, model: Model) -> None:
         name, kind, meaning = feature.name, study.factors[feature.name].kind, _meaning(study, feature.name)
         if trained := model.metadata.get("meanings", {}).get(name):
             same, words = meaning == trained, _in_words(trained)
-        elif trained := model.metadata.get("kinds", {}).get(name):
-            same, words = kind == trained, repr(trained)
         else:
             same, words = _SCALES.get(kind, "continuous") == feature.scale, repr(feature.scale)
         if not same:
