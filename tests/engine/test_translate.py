@@ -166,6 +166,23 @@ def test_scalers(scaler):
     assert_agrees(piped(vote, scaler).fit(X, y), ROWS)
 
 
+@pytest.mark.parametrize(
+    ("scaler", "factor", "offset"),
+    [(StandardScaler(with_std=False), 30, 0), (StandardScaler(with_mean=False), 1, 1e4), (StandardScaler(), 1e-44, 0)],
+)
+@pytest.mark.filterwarnings("ignore:overflow")  # the scaler is also tried in float32
+def test_a_network_on_factors_that_float32_would_blur(scaler, factor, offset):
+    rows = ROWS.astype(dict.fromkeys(NUMBERS, float))
+    rows[NUMBERS] = rows[NUMBERS] * factor + offset
+    network = piped(mlp(hidden_layer_sizes=(9, 24), max_iter=100), scaler).fit(rows[: len(y)], y)
+    assert_agrees(network, rows)
+
+
+def test_a_network_with_large_weights():
+    rows = generated_table(5000)[0].astype(dict.fromkeys(NUMBERS, float))
+    assert_agrees(piped(mlp(solver="lbfgs", hidden_layer_sizes=(20, 20), max_iter=300)).fit(X, y), rows)
+
+
 @given(
     learner=st.sampled_from([forest, xgboost, lightgbm, catboost]),
     depth=st.integers(1, 9),
@@ -301,7 +318,7 @@ def test_what_is_no_fitted_binary_classifier():
         compile_model(forest().fit(X[NUMBERS], X.steps))
     with pytest.raises(Untranslatable, match="two classes"):
         compile_model(encoder().fit(X))
-    with pytest.raises(Untranslatable, match="str"):
+    with pytest.raises(StudyError, match="load_model"):
         compile_model("model.ecogeo")
     for unfitted in (piped(forest()), xgboost(), lightgbm(), catboost()):
         with pytest.raises(StudyError, match="not fitted"):

@@ -18,6 +18,7 @@ Evaluator = Callable[[Batch], np.ndarray]
 Term = Callable[[int, float], np.ndarray]  # what a value in a column adds to each unit
 
 _CACHED_BYTES = 2**20
+_MOST_GAIN = 30  # float32 was seen to miss 1e-5 from about 400; networks with default settings have under 10
 _CURVES = {"logistic": products.squash, "tanh": products.tanh}
 
 
@@ -94,11 +95,28 @@ def linear_margin(form: Linear | Stack, inputs: Inputs) -> Evaluator:
 
 
 def _unscaled(column: Column, inputs: Inputs) -> tuple[Column, float, float]:
-    """A column as (another + offset) / scale. With the scale in the weights, a standardised factor takes one pass."""
+    """A column as (another + offset) / scale. With the scale in the weights, a standardised factor takes one pass.
+
+    An extreme scale stays in the column, since the weights could leave the range of float32.
+    """
     match [step for step in column.steps if step != ("cast", 64)]:
-        case [("add", offset), ("divide", scale)] if column.steps[0][0] == "add":
+        case [("add", offset), ("divide", scale)] if column.steps[0][0] == "add" and 1e-20 < scale < 1e20:
             return replace(column, steps=()), float(inputs.precision.type(offset)), scale
     return column, 0.0, 1.0
+
+
+def _is_small(column: Column) -> bool:
+    """Sums of factors that are not both centred and scaled cancel too much for float32."""
+    operations = {operation.removesuffix("_wide") for operation, _ in column.steps}
+    return column.part != "value" or ("add" in operations and bool(operations & {"multiply", "divide"}))
+
+
+def _gain(form: Perceptron) -> float:
+    """About how much a network magnifies rounding errors, which add up as squares."""
+    squares = np.ones(len(form.columns))
+    for weights, biases in zip(form.weights, form.biases, strict=True):
+        squares = (squares[:, None] * weights**2).sum(axis=0) + biases**2
+    return float(np.sqrt(squares.sum()))
 
 
 def linear(form: Linear, inputs: Inputs) -> Evaluator:
@@ -110,9 +128,7 @@ def perceptron(form: Perceptron, inputs: Inputs) -> Evaluator:
     if len(form.weights) == 1:
         return linear(Linear(form.columns, form.weights[0][:, 0], form.biases[0][0]), inputs)
     design = _Design(form.columns, inputs, lambda index, value: form.weights[0][index] * value)
-    # Sums of unscaled factors cancel too much for float32.
-    scaled = all(c.part != "value" or any(step != "cast" for step, _ in c.steps) for c in form.columns)
-    dtype = np.float32 if scaled else np.float64
+    dtype = np.float32 if all(map(_is_small, form.columns)) and _gain(form) < _MOST_GAIN else np.float64
     first = np.vstack([form.biases[0], form.weights[0][design.numeric] / design.scales[:, None], *design.rows])
     layers = [Weights(first, len(design.numeric), dtype)] + [
         Weights(np.vstack([biases, weights]), len(weights), dtype)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,8 @@ def compile_model(estimator: Any, name: str | None = None) -> Model:
     """
     if isinstance(estimator, Model):
         return estimator if name in (None, estimator.name) else replace(estimator, name=str(name))
+    if isinstance(estimator, str | PathLike):
+        raise StudyError("A path stands where a model is needed. Open the file with eg.load_model.")
     estimator = _unwrapped(estimator)
     _labels(estimator)
     positions = _positions(estimator)
