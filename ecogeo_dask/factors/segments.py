@@ -31,7 +31,7 @@ class SegmentTree:
     def __init__(self, vertices: np.ndarray, sizes: np.ndarray, longest: float) -> None:
         self.segments = np.zeros((REACH, len(vertices) + RUN + 2))  # one spare before, and a vector's reach after
         runs = np.empty((len(vertices), 2), np.int64)
-        self.runs = _cut(vertices.ravel(), sizes.astype(np.int64), float(longest), self.segments, runs)
+        self.runs = _cut(vertices.ravel(), sizes[sizes > 0].astype(np.int64), float(longest), self.segments, runs)
         chords, keys = np.empty((self.runs, SLACK + 1)), np.empty(self.runs, np.uint64)
         _span_runs(self.segments, runs, chords)
         _hilbert_keys(chords, keys)

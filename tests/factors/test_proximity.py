@@ -98,6 +98,12 @@ def test_distance_to_lines_through_pixel_centres():
     assert_same_in_tiles(layer, GRID.window, 17)
 
 
+def test_an_empty_hole_is_no_feature():
+    shell = "(401000 1999000, 401300 1999000, 401300 1999200, 401000 1999000)"
+    plain, holed = (Distance([shapely.from_wkt(f"POLYGON ({shell}{hole})")], GRID) for hole in ("", ", EMPTY"))
+    np.testing.assert_array_equal(holed.read(GRID.window), plain.read(GRID.window))
+
+
 def test_lines_wholly_outside_count_and_distance_has_no_cap():
     far = shapely.LineString([(0, 1e6), (0, 3e6)])
     with pytest.warns(StudyNote, match="400 km from the region"):

@@ -67,6 +67,18 @@ def test_the_lowest_code_wins_a_tie(codes):
     assert one_cell([[high, low], [np.nan, high]], "categorical") == high
 
 
+@pytest.mark.parametrize(("across", "spacing"), [(2, 1), (5, 4), (20, 10), (250, 1), (20, 100)])
+def test_majority_over_wide_tiles_with_few_codes_or_many(across, spacing):
+    classes = np.random.default_rng(across).integers(0, 12, (500, 1000))
+    classes[:250, :250] = 0
+    grid, values = Grid("", 0, 500, 1, 1, 500, 1000), np.where(classes, classes * spacing, np.nan).astype(np.float32)
+    layers = Fishnet(grid, None, across).aggregate({"it": ArrayLayer(values, grid, Legend("categorical"))}, 777)
+    cells = classes.reshape(500 // across, across, -1, across)
+    counts = np.array([(cells == each).sum(axis=(1, 3)) for each in range(1, 12)])
+    expected = np.where(counts.any(axis=0), (counts.argmax(axis=0) + 1) * spacing, np.nan)
+    np.testing.assert_array_equal(whole(layers["it"]), expected)
+
+
 def test_three_thirds_tie_with_a_whole_pixel():
     for thirds, full in (1, 2), (2, 1):
         values = np.full((4, 4), np.nan)
