@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ Source = tuple[str, str]  # a feature's name and one of its parts
 Binder = Callable[[np.ndarray], np.ndarray]  # from class codes to places in a feature's classes
 
 _BATCH = 16_384
+_SQUARE = 32  # pixels across
 _MOST_TABLED_CODES = 2**16
 
 
@@ -37,6 +39,7 @@ class Batch:
 
     size: int
     parts: dict[Source, np.ndarray]
+    in_squares: bool = False  # of a raster
     _encoded: dict[Column, np.ndarray] = field(default_factory=dict)
 
     def encoded(self, column: Column) -> np.ndarray:
@@ -57,6 +60,7 @@ class Bound:
     binders: dict[str, Binder]
     others: dict[str, np.dtype] = field(default_factory=dict)  # the types of a table's unused columns
     nullable: frozenset[str] = frozenset()  # a table's columns of pandas' Float32
+    width: int = 0  # of a raster that is wider than a square
 
     @property
     def precision(self) -> np.dtype:
@@ -82,23 +86,29 @@ class Bound:
         """The pixels whose features are all finite, with their positions."""
         precision = self.precision
         for where, size in self._complete():
-            yield where, Batch(size, self._parts(where, precision))
+            yield where, Batch(size, self._parts(where, precision), bool(self.width))
 
     def _complete(self) -> Iterator[tuple[slice | np.ndarray, int]]:
-        """Stretches with no gap as they lie, and the complete pixels of the others gathered."""
+        """A table's stretches with no gap as they lie. Other complete pixels are gathered, a raster's by squares."""
         gathered = np.empty(0, np.intp)
-        for start in range(0, len(self.arrays[0]), _BATCH):
-            stretch = slice(start, start + _BATCH)
+        size, order = (_SQUARE * self.width, _by_squares(self.width)) if self.width else (_BATCH, None)
+        for start in range(0, len(self.arrays[0]), size):
+            stretch = slice(start, start + size)
             complete = np.isfinite(self.arrays[0][stretch])
             if not complete.any():
                 continue
             for array in self.arrays[1:]:
                 complete &= np.isfinite(array[stretch])
-            if complete.all():
+            if order is not None:
+                places = order if len(complete) == size else order[order < len(complete)]
+                places = places if complete.all() else places[complete.take(places)]
+            elif complete.all():
                 yield stretch, len(complete)
                 continue
-            gathered = np.append(gathered, start + np.flatnonzero(complete))
-            if len(gathered) >= _BATCH:
+            else:
+                places = np.flatnonzero(complete)
+            gathered = np.append(gathered, start + places)
+            while len(gathered) >= _BATCH:
                 yield gathered[:_BATCH], _BATCH
                 gathered = gathered[_BATCH:]
         if len(gathered):
@@ -107,15 +117,22 @@ class Bound:
     def _parts(self, where: slice | np.ndarray, precision: np.dtype) -> dict[Source, np.ndarray]:
         parts = {}
         for feature, array in zip(self.features, self.arrays, strict=True):
+            picked = array[where] if isinstance(where, slice) else array.take(where, mode="wrap")  # the quickest mode
             if feature.scale == "categorical":
-                parts[feature.name, "class"] = self.binders[feature.name](array[where])
+                parts[feature.name, "class"] = self.binders[feature.name](picked)
                 continue
-            numbers = {"value": array[where]}
+            numbers = {"value": picked}
             if feature.scale == "circular":
                 numbers["sine"], numbers["cosine"] = sine_cosine(numbers["value"]).T
             for part, values in numbers.items():
                 parts[feature.name, part] = frozen(np.ascontiguousarray(values, precision))
         return parts
+
+
+@lru_cache(4)
+def _by_squares(width: int) -> np.ndarray:
+    """The flat indices of a band of rows, square after square. Pixels that are near take the same way down a tree."""
+    return np.argsort(np.arange(_SQUARE * width) % width // _SQUARE, kind="stable")
 
 
 def bind_layers(
@@ -127,7 +144,9 @@ def bind_layers(
     if len(shapes := {array.shape for array in arrays}) > 1:
         raise StudyError(f"The factors differ in shape ({listing(sorted(shapes))}). Put them on one grid.")
     binders = {f.name: _code_binder(f, legends.get(f.name)) for f in features if f.scale == "categorical"}
-    return Bound(features, [array.reshape(-1) for array in arrays], binders), arrays[0].shape
+    shape = arrays[0].shape
+    width = shape[1] if len(shape) == 2 and min(shape) > _SQUARE else 0
+    return Bound(features, [array.reshape(-1) for array in arrays], binders, width=width), shape
 
 
 def bind_table(features: Sequence[Feature], positions: Sequence[str], table: Any) -> Bound:

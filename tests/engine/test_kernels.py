@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from ecogeo_dask.engine.kernels import weights
+from ecogeo_dask.engine.kernels import trees, weights
 from ecogeo_dask.engine.kernels.boxes import BoxTree
 from ecogeo_dask.engine.kernels.ranks import Ranker
 from ecogeo_dask.engine.translate import compile_model, ensemble
@@ -72,6 +72,39 @@ def test_the_tree_of_boxes_finds_what_sorting_finds(size, width, count):
     np.testing.assert_array_equal(distances, np.take_along_axis(squares, numbers, axis=1))
 
 
+@pytest.mark.parametrize("shape", [(33, 70), (100, 600), (64, 64)])
+@pytest.mark.parametrize("name", ["pure", "impure", "huge", "boosted"])
+def test_skipping_subtrees_on_a_raster_changes_no_bit(name, shape, monkeypatch):
+    estimator, rng = large_trees(name), np.random.default_rng(shape)
+    smooth = rng.normal(size=(3, *shape)).cumsum(axis=1).cumsum(axis=2) / np.sqrt(np.prod(shape))
+    layers = {f"x{index}": np.float32(layer) for index, layer in enumerate(smooth)}
+    layers["x0"][5:9, 40:] = np.nan
+    layers["x1"][-32:, -32:] = rng.normal(size=(32, 32))
+    steps, run_program = [], trees.run_program
+    monkeypatch.setattr(trees, "run_program", lambda *given: steps.append(run_program(*given)) or steps[-1])
+    model = compile_model(estimator)
+    scores = model.score(layers).ravel()
+    assert any(steps)
+    rows = np.column_stack([layer.ravel() for layer in layers.values()])
+    np.testing.assert_array_equal(scores, np.float32(model.predict_proba(rows)[:, 1]))
+    whole = np.isfinite(rows).all(axis=1)
+    np.testing.assert_allclose(scores[whole], estimator.predict_proba(rows[whole])[:, 1], rtol=0, atol=1e-6)
+
+
+@cache
+def large_trees(name):
+    rng = np.random.default_rng(0)
+    X, y = np.float32(rng.normal(size=(30_000, 3))), rng.integers(2, size=30_000)
+    X[:20] = X[20:40]  # equal rows with both labels
+    estimator, rows = {
+        "pure": (forest(n_estimators=9), slice(40, 2000)),
+        "impure": (forest(n_estimators=5, min_samples_leaf=4), slice(1500)),
+        "huge": (forest(n_estimators=2), slice(None)),
+        "boosted": (lightgbm(num_leaves=150, min_child_samples=5, n_estimators=5), slice(3000)),
+    }[name]
+    return estimator.fit(X[rows], y[rows])
+
+
 def product(rows, count, inputs, chosen):
     layer = weights.Weights(rows, count, np.float32)
     return layer, layer.multiply(inputs, (count, 1), 0, chosen, rectify=True)[:, : rows.shape[1]]
@@ -126,11 +159,12 @@ def test_other_processors_give_the_same_bits_without_a_training_library(processo
     rows = on_thresholds(model, generated_table(2500, classes=7, seed=1)[0])
     model.save(tmp_path / "model.ecogeo")
     layers = {name: rows[name].to_numpy() for name in rows} | {"rock": np.float32(rows.rock.cat.codes)}
-    np.savez(tmp_path / "layers.npz", **layers)
+    # A raster, so that its forests skip subtrees.
+    np.savez(tmp_path / "layers.npz", **{name: layer.reshape(50, 50) for name, layer in layers.items()})
     environment = os.environ | {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
     subprocess.run([sys.executable, "-c", SCORING, tmp_path], env=environment, check=True)
     with np.load(tmp_path / "scores.npz") as theirs:
         for name, member in model.members.items():
-            np.testing.assert_array_equal(theirs[name], member.predict_proba(rows)[:, 1].astype("float32"))
+            np.testing.assert_array_equal(theirs[name].ravel(), member.predict_proba(rows)[:, 1].astype("float32"))
         for name, estimator in more.items():
-            np.testing.assert_allclose(theirs[name], estimator.predict_proba(rows)[:, 1], rtol=0, atol=1e-5)
+            np.testing.assert_allclose(theirs[name].ravel(), estimator.predict_proba(rows)[:, 1], rtol=0, atol=1e-5)

@@ -15,13 +15,12 @@ class has rows for "digit == d" instead, and nothing above. Rows 0 and 1 are emp
 
 import numpy as np
 
-from ecogeo_dask.engine.kernels.program import CODE_BITS
+from ecogeo_dask.engine.kernels.program import BLOCK, CODE_BITS, WORDS
+from ecogeo_dask.engine.kernels.reached import mask_of, run_reached
 from ecogeo_dask.engine.kernels.shuffles import add_entries, has_shuffles
 from ecogeo_dask.engine.kernels.vectors import filled, four_bytes, item, load, store
 from ecogeo_dask.jit import inline, kernel
 
-BLOCK = 1024
-WORDS = BLOCK // 64
 MOST_TOGETHER = 16  # look-ups, whose codes are spelt before any is used
 _HALF = WORDS // 2
 _ONE = np.uint64(1)
@@ -55,22 +54,30 @@ def run_program(
     groups: np.ndarray,
     units: np.ndarray,
     first_plane: int,
+    links: np.ndarray,
+    roots: np.ndarray,
+    queue: np.ndarray,
     work: np.ndarray,
     rows: np.ndarray,
     codes: np.ndarray,
     sums: np.ndarray,
     out: np.ndarray,
-) -> None:
-    """Add the trees' values to `out`. Operations hold offsets in words. Planes are left empty."""
-    operation = lookup = entry = 0
+) -> int:
+    """Add the trees' values to `out`. Operations hold offsets in words. Planes are left empty.
+
+    With `links`, only the operations within reach are run, and their steps are counted.
+    """
+    operation = lookup = entry = root = steps = 0
     for group in range(len(groups)):
+        if len(links):
+            root, taken = run_reached(links, roots, root, groups[group, 0], queue, work, rows)
+            operation, steps = groups[group, 0], steps + taken
         for at in range(7 * operation, 7 * groups[group, 0], 7):
-            above, level, low = item(operations, at), item(operations, at + 1), item(operations, at + 2)
+            test = item(operations, at), item(operations, at + 1), item(operations, at + 2)
             first, past = item(operations, at + 3), item(operations, at + 4)
             slot, plane = item(operations, at + 5), item(operations, at + 6)
             for half in range(0, WORDS, _HALF):
-                test = load(rows, above + half) | (load(rows, level + half) & load(rows, low + half))
-                mask = load(work, past + half) | (load(work, first + half) & test)
+                mask = mask_of(test, first, past, half, work, rows)
                 store(work, slot + half, mask)
                 store(work, plane + half, load(work, plane + half) ^ mask)
         for pixel in range(0, BLOCK, 16):
@@ -87,6 +94,7 @@ def run_program(
             entry += count << width
         _add_group(sums, units[group], out)
         operation = groups[group, 0]
+    return steps
 
 
 @kernel

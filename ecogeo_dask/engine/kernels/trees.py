@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,13 +10,17 @@ import numpy as np
 
 from ecogeo_dask.engine.batch import Batch, Inputs, Source
 from ecogeo_dask.engine.forms import Trees
-from ecogeo_dask.engine.kernels.program import ALL, CODE_BITS, NONE, UNUSED, Program, program_of
+from ecogeo_dask.engine.kernels.program import ALL, BLOCK, CODE_BITS, NONE, UNUSED, WORDS, Program, program_of
 from ecogeo_dask.engine.kernels.ranks import Ranker
-from ecogeo_dask.engine.kernels.sliced import BLOCK, MOST_TOGETHER, WORDS, mark_digits, run_program, run_symmetric
-from ecogeo_dask.engine.kernels.vectors import aligned, item, padded
-from ecogeo_dask.jit import Kernel, kernel
+from ecogeo_dask.engine.kernels.reached import NO_LINKS, PLACE, links_of
+from ecogeo_dask.engine.kernels.sliced import MOST_TOGETHER, mark_digits, run_program, run_symmetric
+from ecogeo_dask.engine.kernels.vectors import aligned, padded
+from ecogeo_dask.engine.kernels.walk import Walk
+from ecogeo_dask.jit import Kernel
 
 _MOST_SLICED_NODES = 6_000
+_MOST_LINKED_NODES = 2_000_000  # of a learner with huge trees, which bounds the memory of its tables
+_STEP_COST = 2.4  # of an operation that is first found to be within reach, against one that is just run
 _ONE_DIGIT = 128  # up to this many ranks, more rows cost less than a second digit
 _NEVER, _ALWAYS = -1, -2  # in place of a source, for a test that all values fail or pass
 
@@ -27,12 +32,11 @@ class TreeSums:
         cuts = [trees.cuts(inputs.precision) for trees in learners]
         self.rankers, sizes, tests = _ranked_tests(learners, cuts, inputs)
         self.is_class = np.array([part == "class" for _, part in self.rankers], bool)
-        walked = [_is_walked(trees) for trees in learners]
         self.digits, layout = _lay_out_digits(sizes, self.is_class)
         self.rows = int(self.digits[:, 3:5].sum(axis=1).max(initial=2))
         self.learners = [
-            _Walk(trees, test, self.is_class) if walk else _Slices(trees, cut, test, layout)
-            for trees, cut, test, walk in zip(learners, cuts, tests, walked, strict=True)
+            _evaluators(trees, cut, test, layout, self.is_class)
+            for trees, cut, test in zip(learners, cuts, tests, strict=True)
         ]
 
     def __call__(self, batch: Batch) -> np.ndarray:
@@ -46,12 +50,12 @@ class TreeSums:
                 ranker(batch.parts[source], row)
         sums = np.zeros((len(self.learners), size))
         sliced = []
-        for learner, out in zip(self.learners, sums, strict=True):
-            if isinstance(learner, _Walk):
+        for ways, out in zip(self.learners, sums, strict=True):
+            if isinstance(learner := ways[batch.in_squares], Walk):
                 learner(ranks, batch.size, out)
             else:
                 out += learner.offset
-                sliced.append((learner.kernel(), out))
+                sliced.append((learner.kernel(batch.in_squares), out))
         if sliced:
             self._run_sliced(sliced, ranks)
         return sums[:, : batch.size]
@@ -65,13 +69,22 @@ class TreeSums:
                 run(rows, codes, sums, out[start : start + BLOCK])
 
 
-def _is_walked(trees: Trees) -> bool:
-    """Bit slices pay for every node and a walk only for those on the way, so huge trees are walked.
+def _evaluators(
+    trees: Trees, cuts: np.ndarray, tests: np.ndarray, layout: np.ndarray, is_class: np.ndarray
+) -> tuple["_Slices | Walk", "_Slices | Walk"]:
+    """The ways to evaluate a learner on rows of a table, and on squares of a raster.
 
-    Huge trees that are all full are as a rule symmetric, and pay only for their levels.
+    Bit slices pay for every node and a walk only for those on the way, so huge trees are walked, unless they
+    are all full, and so as a rule symmetric. But on a square, slices too can leave out most of a forest.
     """
     sizes = np.diff(trees.roots, append=len(trees.column))
-    return bool(sizes.mean() > _MOST_SLICED_NODES and (sizes & (sizes + 1)).any())
+    if sizes.mean() <= _MOST_SLICED_NODES or not (sizes & (sizes + 1)).any():
+        return (_Slices(trees, cuts, tests, layout),) * 2
+    if trees.link != "identity" or sizes.sum() > _MOST_LINKED_NODES:
+        return (Walk(trees, tests, is_class),) * 2
+    forest = replace(trees, value=np.rint(trees.value * 2**22) / 2**22)  # which both ways add up exactly
+    walk, slices = Walk(forest, tests, is_class), _Slices(forest, cuts, tests, layout)
+    return walk, walk if slices.links is NO_LINKS else slices
 
 
 def _blank_rows(count: int) -> np.ndarray:
@@ -151,12 +164,24 @@ class _Slices:
         steps = _tests_by_bit(program, operations[:, :3]) if self.symmetric else operations
         self.tables = steps, program.widths, entries, program.groups, program.units
         self.offset, self.first_plane, self.rows = program.offset, program.first_plane, program.rows
+        self.links = links_of(trees, program, operations[:, :3])
+        self.longest = int(np.diff(program.groups[:, 0], prepend=0).max()) if self.links is not NO_LINKS else 0
 
-    def kernel(self) -> Kernel:
+    def kernel(self, in_squares: bool) -> Kernel:
         """The kernel with its tables, and with working memory of its own, as threads share a learner."""
         if self.symmetric:
             return partial(run_symmetric, *self.tables)
-        return partial(run_program, *self.tables, self.first_plane, _blank_rows(self.rows))
+        places = self.longest * in_squares + 1  # a child that is left out is written past the end
+        queue, work = np.empty(PLACE * places, np.uint32), _blank_rows(self.rows + places)
+        links, saved = self.links if in_squares else NO_LINKS, 0.0
+
+        def run(*block: np.ndarray) -> None:
+            nonlocal links, saved
+            steps = run_program(*self.tables, self.first_plane, *links, queue, work, *block)
+            saved += len(links[0]) - _STEP_COST * steps
+            links = NO_LINKS if saved < 0 else links  # the factors are too rough
+
+        return run
 
 
 def _tests_by_bit(program: Program, tests: np.ndarray) -> np.ndarray:
@@ -169,51 +194,3 @@ def _tests_by_bit(program: Program, tests: np.ndarray) -> np.ndarray:
     ordered = np.full((bits[-1], 3), NONE, np.uint32)
     ordered[bits[lookup] + plane - planes[lookup]] = tests
     return ordered
-
-
-class _Walk:
-    """Trees of any size. A node is (source, lowest rank to go right, span of such ranks, left, right)."""
-
-    def __init__(self, trees: Trees, tests: np.ndarray, is_class: np.ndarray) -> None:
-        source, rank = tests.T
-        spans = np.append(np.where(is_class, 1, 2**31), [2**31, 0])[source]
-        fields = [np.maximum(source, 0), np.maximum(rank, 0), spans]
-        # A child that is a leaf is marked by its top bit, which saves visiting it.
-        marked = np.arange(len(source)) + np.where(trees.column < 0, 2**31, 0)
-        self.nodes = np.stack([*fields, marked[trees.left], marked[trees.right]], axis=1).astype(np.uint32)
-        self.roots, self.values = marked[trees.roots].astype(np.uint32), trees.value.copy()
-
-    def __call__(self, ranks: np.ndarray, size: int, out: np.ndarray) -> None:
-        _walk(self.nodes, self.roots, self.values, ranks, np.empty((2, size), np.uint32), out)
-
-
-@kernel
-def _walk(
-    nodes: np.ndarray,
-    roots: np.ndarray,
-    values: np.ndarray,
-    ranks: np.ndarray,
-    work: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Move all pixels down one level at a time, so that no step waits for another or needs a branch."""
-    reached, moving = work[0], work[1]
-    for root in roots:
-        for start in range(0, len(reached), BLOCK):
-            size = min(BLOCK, len(reached) - start)
-            for index in range(size):
-                reached[index], moving[index] = root, index
-            count = 0 if root >> 31 else size
-            while count:
-                kept = 0
-                for index in range(count):
-                    pixel = moving[index]
-                    at = 5 * reached[pixel]
-                    rank = item(ranks, item(nodes, at) * ranks.shape[1] + start + pixel)
-                    right = np.uint32(rank - item(nodes, at + 1)) < item(nodes, at + 2)
-                    child = item(nodes, at + 3 + right)
-                    reached[pixel], moving[np.uint64(kept)] = child, pixel
-                    kept += 1 - (child >> 31)
-                count = kept
-            for index in range(size):
-                out[np.uint64(start + index)] += item(values, reached[index] & 0x7FFFFFFF)

@@ -238,6 +238,17 @@ def lanes_within(typing: Any, vector: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
+def any_bit(typing: Any, vector: Any) -> Any:
+    """1 if a vector has a bit set, else 0."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(arguments[0], ir.IntType(8 * BYTES))
+        return builder.zext(builder.icmp_unsigned("!=", bits, bits.type(0)), ir.IntType(64))
+
+    return types.int64(vector), build
+
+
+@intrinsic
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """The place of the lowest set bit."""
     return bits(bits), lambda context, builder, _, given: builder.cttz(given[0], cgutils.true_bit)
