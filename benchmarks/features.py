@@ -36,8 +36,13 @@ KINDS = {
     "density": 'f = { kind = "density", source = "generated/rivers.gpkg", radius = 2000 }',
     "idw": 'f = { kind = "idw", source = "generated/towns.csv", field = "gdp", crs = "EPSG:4326" }',
     "disaggregate": PEOPLE + 'f = { kind = "disaggregate", of = "people", total = 1e9 }',
-    # The generated scenes have no SWIR band. NDMI runs the same code on another pair of bands.
     **{kind: f'f = {{ kind = "{kind}", source = "generated/landsat/*_MTL.txt" }}' for kind in ("ndvi", "ndwi")},
+    # The generated scenes have no SWIR band, so the red one stands in.
+    "ndmi, from two band factors": "".join(
+        f'b{n} = {{ kind = "continuous", source = "generated/landsat/*_B{n}.TIF", scale = 2.75e-5, offset = -0.2 }}\n'
+        for n in (4, 5)
+    )
+    + 'f = { kind = "ndmi", nir = "b5", swir1 = "b4" }',
 }
 EXTRAS = {"members": "", "uncertainty": "", "applicability": "", "drivers": "drivers_resolution = 3000"}
 
@@ -91,7 +96,6 @@ def jobs(folder, text):
         partial(command, "init", folder / "generated", "--out", folder / "a.toml"),
         partial(eg.init, folder / "generated", out=folder / "b.toml"),
     )
-    yield "`--help`", partial(command, "--help"), None
 
 
 def timed(pixels):
@@ -100,8 +104,7 @@ def timed(pixels):
         text = write_region(folder, "landslide", pixels=pixels)
         write_region(folder, "quality", pixels=pixels)
         return {
-            name: [f"{seconds(way, 1, warm=False)[0]:.2f}" if way else "" for way in ways]
-            for name, *ways in jobs(Path(scratch), text)
+            name: [f"{seconds(way, 1, warm=False)[0]:.2f}" for way in ways] for name, *ways in jobs(Path(scratch), text)
         }
 
 

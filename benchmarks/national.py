@@ -47,8 +47,9 @@ def table():
     with tempfile.TemporaryDirectory() as scratch:
         laos, tenth = Path(scratch, "laos"), Path(scratch, "tenth")
         yield row("Landslide, generated outline", tenth, "--pixels", 25.3e6, "--workers", 2)
-        yield row("Landslide, Laos", laos, *IN_LAOS, "--workers", 2)
         yield row("Quality, Laos, 2 km cells", laos, *IN_LAOS, "--workers", 2, "--recipe", "quality")
+        # These two are compared, so both follow a run that has read most of the same files.
+        yield row("Landslide, Laos", laos, *IN_LAOS, "--workers", 2)
         yield row("Landslide, Laos", laos, *IN_LAOS, "--workers", 1)
 
 

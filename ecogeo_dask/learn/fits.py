@@ -108,7 +108,7 @@ class Fitter:
         """Make those of the fits that have not been made, here or in a run that left them in the cache."""
         bundles = [bundle for bundle in self._bundles(requests) if not self._restore(bundle)]
         # The longest first, so that no worker is left alone with one at the end.
-        bundles.sort(key=lambda bundle: -len(bundle[0].train) * len(bundle[1]))
+        bundles.sort(key=lambda bundle: -len(bundle[0].train) * sum(LEARNERS[job.learner].cost for job in bundle[1]))
         area = self.area if any(job.area_rows for _, jobs in bundles for job in jobs) else None
         results = run_tasks(_fit_bundle, bundles, self.table, self.seed, area, label=label)
         for bundle, fits in zip(bundles, results, strict=True):

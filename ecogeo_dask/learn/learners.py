@@ -46,6 +46,7 @@ class Learner:
     light: Params = field(default_factory=dict)  # while eliminating
     light_rows: int | None = None
     size: str | None = None  # the setting that counts trees or epochs
+    cost: int = 1  # of a fit, roughly, against the quickest learners
     seeded: bool = True
     scaled: bool = False
     importance: Callable[[Any], np.ndarray] | None = None  # of each column; by permutation if there is none
@@ -56,6 +57,7 @@ LEARNERS: dict[str, Learner] = {
         "sklearn.ensemble.RandomForestClassifier",
         space={"min_samples_leaf": Span(1, 30), "max_features": Span(0.1, 0.7), "max_depth": Span(3, 32)},
         light={"n_estimators": 25, "min_samples_leaf": 3, "max_depth": 10},
+        cost=4,
         size="n_estimators",
         importance=_impurity,
     ),
@@ -103,6 +105,7 @@ LEARNERS: dict[str, Learner] = {
         fixed={"thread_count": 1, "logging_level": "Silent", "allow_writing_files": False},
         light={"iterations": 60, "depth": 5, "border_count": 32, "learning_rate": 0.12},
         size="iterations",
+        cost=15,
         importance=_impurity,
     ),
     "adaboost": Learner(
@@ -150,6 +153,7 @@ LEARNERS: dict[str, Learner] = {
         light={"hidden_layer_sizes": 32, "max_iter": 40, "learning_rate_init": 0.01},
         light_rows=1500,
         size="max_iter",
+        cost=10,
         scaled=True,
     ),
     "logistic_regression": Learner(

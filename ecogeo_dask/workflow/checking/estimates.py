@@ -14,13 +14,13 @@ from ecogeo_dask.workflow.stages.samples import samples_key
 
 # Seconds of one core, from the national runs in docs/performance.md.
 SECONDS = {
-    "start": 4,  # of the workers; not shared among them
+    "start": 3,  # of the workers; not shared among them
     "report": 9,
     "factor": 0.015,  # for a million pixels, as are the next five
     "scene": 0.08,
     "routing": 0.09,
     "aggregation": 0.005,
-    "prediction": 0.13,  # by one learner, with its share of sampling and of writing the maps
+    "prediction": 0.1,  # by one learner, with its share of sampling and of writing the maps
     "drivers": 900,
     "fit": 0.03,  # of one learner, and then
     "fit of 1000 samples": 0.025,
