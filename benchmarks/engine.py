@@ -8,9 +8,7 @@ import os
 import pickle
 import subprocess
 import sys
-import tempfile
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -126,12 +124,11 @@ def time_engine(model, rows, expected):
 
 
 def compared(job, estimator, rows, target):
-    """A ratio, and what another process needs to time the engine on the same job."""
     once, _ = on_one_core(lambda: estimator.predict_proba(rows[:2000]), 1, warm=False)
     rows = rows[: int(np.clip(0.4 * 2000 / once, 2000, len(rows)))]
     theirs, expected = on_one_core(lambda: estimator.predict_proba(rows), 2, warm=False)
-    case = compile_model(estimator), rows, expected[:, 1]
-    return Ratio(job, time_engine(*case), "predict_proba", theirs * 1e6 / len(rows), target), case
+    ours = time_engine(compile_model(estimator), rows, expected[:, 1])
+    return Ratio(job, ours, "predict_proba", theirs * 1e6 / len(rows), target)
 
 
 def stacks():
@@ -145,7 +142,7 @@ def stacks():
         X, y = hong_kong(factors)
         estimator = fitted(stack(names), X[:samples], y[:samples], scaled=names is QUALITY)
         rows = pd.concat([X[samples:]] * 5)
-        yield compared(f"{job}, {factors} factors, {samples:,} samples", estimator, rows, target)
+        yield f"{job}, {factors} factors, {samples:,} samples", estimator, rows, target
 
 
 def varied():
@@ -154,33 +151,27 @@ def varied():
         estimator = fitted(LEARNERS[name]().set_params(**settings), *generated(samples, factors, classes), scaled)
         details = [f"{samples:,} samples", f"{factors} factors", *[f"{classes} classes"] * bool(classes)]
         job = ", ".join([name, *details, *(f"{key}={value}" for key, value in settings.items())])
-        yield compared(job, estimator, generated(65_536, factors, classes, seed=1)[0], 2)
+        yield job, estimator, generated(65_536, factors, classes, seed=1)[0], 2
 
 
-def on_path(path, results):
-    """The engine compiled for another processor. The libraries, and BLAS on both sides, still use this one."""
+def on_path(path, cases):
+    """Both sides again, with the engine compiled for another processor. The libraries and BLAS still use this one."""
     settings = dict(zip(("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"), PATHS[path], strict=True))
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "cases").write_bytes(pickle.dumps([case for _, case in results]))
-        script = (
-            "import pickle, sys; from benchmarks.engine import time_engine\n"
-            "for case in pickle.load(open(sys.argv[1], 'rb')): print(time_engine(*case))"
-        )
-        command = [sys.executable, "-c", script, Path(folder, "cases")]
-        output = subprocess.check_output(command, env=os.environ | settings, cwd=Path(__file__).parents[1])
-    for (ratio, _), ours in zip(results, output.split(), strict=True):
-        yield replace(ratio, job=f"{ratio.job} ({path})", ours=float(ours), target=2)
+    script = (
+        "import pickle, sys; from benchmarks.engine import compared\n"
+        "for case in pickle.load(sys.stdin.buffer): print(compared(*case))"
+    )
+    given = pickle.dumps([(f"{job} ({path})", estimator, rows, 2) for job, estimator, rows, _ in cases])
+    command, root = [sys.executable, "-c", script], Path(__file__).parents[1]
+    return subprocess.check_output(command, input=given, env=os.environ | settings, cwd=root).decode().splitlines()
 
 
 def run():
-    results = []
-    for part in (stacks, varied):
-        for result in part():
-            results.append(result)
-            yield result[0]
-    yield from on_path("portable", results)
+    cases = [*stacks(), *varied()]
+    yield from (compared(*case) for case in cases)
+    yield from on_path("portable", cases)
     if CPU.__cpu_features__.get("AVX2"):
-        yield from on_path("AVX2", results)
+        yield from on_path("AVX2", cases)
 
 
 if __name__ == "__main__":

@@ -72,6 +72,14 @@ def test_the_tree_of_boxes_finds_what_sorting_finds(size, width, count):
     np.testing.assert_array_equal(distances, np.take_along_axis(squares, numbers, axis=1))
 
 
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+@pytest.mark.parametrize("size", [1, 3000])
+def test_neighbours_among_many_classes(weights, size):
+    (X, y), (rows, _) = generated_table(700, classes=40), generated_table(size, classes=45, seed=1)
+    estimator = piped(KNeighborsClassifier(weights=weights)).fit(X, y)
+    np.testing.assert_allclose(compile_model(estimator).predict_proba(rows), estimator.predict_proba(rows), atol=1e-6)
+
+
 @pytest.mark.parametrize("shape", [(33, 70), (100, 600), (64, 64)])
 @pytest.mark.parametrize("name", ["pure", "impure", "huge", "boosted"])
 def test_skipping_subtrees_on_a_raster_changes_no_bit(name, shape, monkeypatch):

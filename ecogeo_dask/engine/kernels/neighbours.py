@@ -6,6 +6,9 @@ the lowest bounds stand clear of the next, which settles the vote. For the other
 bound is within the worst distance kept so far is measured exactly. The bits of the product thus
 decide how much work is done, and never the result.
 
+With many classes, most one-hot columns are the same for a few hundred pixels in a row, once these are sorted
+by class. Such columns' share of the product is worked out once for them all.
+
 Where there are many points in few columns, the tree of `boxes.py` is searched instead.
 """
 
@@ -19,6 +22,7 @@ from ecogeo_dask.engine.kernels.boxes import BoxTree
 from ecogeo_dask.engine.kernels.vectors import aligned, padded
 
 _PIXELS, _POINTS = 256, 512  # the shape of one product, which stays in the cache
+_MANY_CLASSES = 24  # one-hot columns, from which sorting pays
 _TREE_POINTS = 200  # times 2 ** columns: from here the tree is the faster
 
 
@@ -41,6 +45,8 @@ class Nearest:
         self.screen = np.zeros((len(self.labels), self.width + 1), np.float32)
         self.screen[:size, :-1], self.screen[size:, -1] = -2 * near, np.finfo(np.float32).max
         self.screen[:size, -1] = (1 - self.margin) * (near**2).sum(axis=1)
+        sources = self.recipes[self.recipes[:, 1] >= 0, 0].astype(int)
+        self.sorted_by = np.bincount(sources).argmax() if len(sources) >= _MANY_CLASSES else None
         self.tree = BoxTree(form.points) if size > _TREE_POINTS * 2**self.width else None
 
     def __call__(self, batch: Batch) -> np.ndarray:
@@ -51,6 +57,14 @@ class Nearest:
             row[: batch.size] = batch.parts[source, "class"] if isinstance(source, str) else batch.encoded(source)
         if self.tree is not None:
             return self._vote(*self.tree.nearest(self._columns(numbers, 0, batch.size), self.count))
+        if self.sorted_by is None:
+            return self._screened(numbers)[: batch.size]
+        order, shares = np.argsort(numbers[self.sorted_by], kind="stable"), np.empty(size)
+        shares[order] = self._screened(numbers.take(order, axis=1))
+        return shares[: batch.size]
+
+    def _screened(self, numbers: np.ndarray) -> np.ndarray:
+        size = numbers.shape[1]
         shares = np.full(size, np.nan)
         scratch = aligned(2 * _PIXELS * _POINTS, np.float32)
         if not self.by_distance:
@@ -62,35 +76,42 @@ class Nearest:
         for start in range(0, len(doubtful), _PIXELS):
             some = doubtful[start : start + _PIXELS]
             shares[some] = self._measured(self._columns(numbers.take(some, axis=1), 0, len(some)), scratch)
-        return shares[: batch.size]
+        return shares
 
     def _columns(self, numbers: np.ndarray, start: int, size: int) -> np.ndarray:
         columns = np.empty((self.width, size))
         screening.fill_columns(numbers, start, self.recipes, columns)
         return columns
 
-    def _shrunk(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _factors(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The two sides of the product, as (point, column) and (column, pixel), and the pixels' squared lengths."""
         near, squares = np.empty((self.width + 1, columns.shape[1]), np.float32), np.zeros(columns.shape[1])
         screening.shrink(columns, self.centre, self.scale, near, squares)
-        return near, squares
+        if self.sorted_by is None:
+            return self.screen, near, squares
+        same = (near == near[:, :1]).all(axis=1)  # as the last is, which stands for them all
+        kept = np.append(np.flatnonzero(~same), self.width)
+        screen = self.screen.take(kept, axis=1)
+        screen[:, -1] = self.screen @ np.where(same, near[:, 0], 0)
+        return screen, near.take(kept, axis=0), squares
 
     def _at_once(self, columns: np.ndarray, scratch: np.ndarray) -> np.ndarray:
         """The shares that the screen alone settles, and NaN for the others."""
-        near, squares = self._shrunk(columns)
+        screen, near, squares = self._factors(columns)
         lowest, shares = np.full((self.count + 1, len(squares)), np.inf, np.float32), np.zeros(len(squares))
         for first in range(0, len(self.screen), _POINTS):
-            bounds = _product(self.screen[first : first + _POINTS], near, scratch)
+            bounds = _product(screen[first : first + _POINTS], near, scratch)
             screening.keep_lowest(bounds, self.labels[first:], lowest)
         screening.vote_if_certain(lowest, squares, self.margin, shares)
         return shares
 
     def _measured(self, columns: np.ndarray, scratch: np.ndarray) -> np.ndarray:
-        near, squares = self._shrunk(columns)
+        screen, near, squares = self._factors(columns)
         rows = np.zeros((len(squares), self.points.shape[1]))
         rows[:, : self.width] = columns.T
         distances, numbers = np.full((len(rows), self.count), np.inf), np.zeros((len(rows), self.count), np.int64)
         for first in range(0, len(self.screen), _POINTS):
-            bounds = _product(near.T, self.screen[first : first + _POINTS].T, scratch)
+            bounds = _product(near.T, screen[first : first + _POINTS].T, scratch)
             screening.keep_nearest(
                 bounds, squares, self.scale**2, self.margin, rows, self.points, first, distances, numbers
             )
