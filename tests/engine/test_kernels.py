@@ -114,19 +114,21 @@ def large_trees(name):
 
 
 def product(rows, count, inputs, chosen):
-    layer = weights.Weights(rows, count, np.float32)
-    return layer, layer.multiply(inputs, (count, 1), 0, chosen, rectify=True)[:, : rows.shape[1]]
+    layer, pixels = weights.Weights(rows, count, np.float32, "relu"), weights.Pixels(inputs, (count, 1), 0, chosen)
+    layer.weigh(pixels, np.ones(layer.width, np.float32), totals := np.empty(len(inputs)))
+    return layer, np.column_stack([layer.units(pixels).inputs[:, : rows.shape[1]], totals])
 
 
 @pytest.mark.parametrize(("count", "units"), [(1, 1), (5, 100), (40, 100), (128, 64), (33, 305), (500, 20)])
 @pytest.mark.parametrize("faithful", [True, False])
 def test_blas_gives_the_bits_of_our_product_or_is_left_out(count, units, faithful, monkeypatch):
     rng = np.random.default_rng(count)
-    rows, inputs = np.float32(rng.normal(size=(count + 4, units))), np.float32(rng.normal(size=(960, count)))
-    chosen = rng.integers(count + 1, count + 4, (960, 2), dtype=np.uint32)
+    rows, inputs = np.float32(rng.normal(size=(count + 4, units))), np.float32(rng.normal(size=(768, count)))
+    chosen = rng.integers(count + 1, count + 4, (768, 2), dtype=np.uint32)
     _, ours = product(rows, count, inputs, chosen)
     exact = rows[0] + np.float64(inputs) @ rows[1 : count + 1] + rows[chosen].sum(axis=1)
-    np.testing.assert_allclose(ours, exact.clip(0), atol=2e-4)
+    np.testing.assert_allclose(ours[:, :-1], exact.clip(0), atol=2e-4)
+    np.testing.assert_allclose(ours[:, -1], ours[:, :-1].sum(axis=1), rtol=1e-6)
     monkeypatch.setattr(weights, "_compiled_wide", lambda: False)
     if not faithful:
         monkeypatch.setattr(np, "matmul", partial(np.matmul, dtype=np.float64))

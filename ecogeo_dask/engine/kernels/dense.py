@@ -1,6 +1,6 @@
 """Evaluate the learners that are not trees, on a batch of pixels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from ecogeo_dask.engine.forms import Linear, Perceptron, Stack, SupportVectors
 from ecogeo_dask.engine.kernels import products
 from ecogeo_dask.engine.kernels.products import TOGETHER, panels_of
 from ecogeo_dask.engine.kernels.vectors import padded
-from ecogeo_dask.engine.kernels.weights import BLOCK, Weights
+from ecogeo_dask.engine.kernels.weights import BLOCK, Pixels, Weights
 from ecogeo_dask.threads import one_blas_thread
 
 Evaluator = Callable[[Batch], np.ndarray]
@@ -19,7 +19,6 @@ Term = Callable[[int, float], np.ndarray]  # what a value in a column adds to ea
 
 _CACHED_BYTES = 2**20
 _MOST_GAIN = 30  # float32 was seen to miss 1e-5 from about 400; networks with default settings have under 10
-_CURVES = {"logistic": products.squash, "tanh": products.tanh}
 
 
 def logistic(margins: np.ndarray) -> np.ndarray:
@@ -63,19 +62,20 @@ class _Design:
             np.add(batch.encoded(column), offset, out=row)
         return numbers
 
-    def products(
-        self, batch: Batch, numbers: np.ndarray, layers: list[Weights], rectify: bool = False
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        """The units of the first layer, for so few pixels at a time that every layer stays in the cache."""
+    def margins(self, batch: Batch, numbers: np.ndarray, layers: list[Weights], last: np.ndarray) -> np.ndarray:
+        """The last layer's units, weighed. So few pixels go through at a time that every layer stays in the cache."""
         together = BLOCK if any(layer.matrix is not None for layer in layers) else TOGETHER
         size = padded(batch.size, together)
-        chosen = np.zeros((size, len(self.choices)), np.uint32)
+        chosen, margins = np.zeros((size, len(self.choices)), np.uint32), np.empty(size)
         for column, (feature, choice) in zip(chosen.T, self.choices.items(), strict=True):
             column[: batch.size] = (choice + (1 + len(numbers))).take(batch.parts[feature, "class"])
-        step = padded(max(_CACHED_BYTES // (max(layer.units for layer in layers) * numbers.itemsize), 16), together)
+        step = padded(max(_CACHED_BYTES // (max(layer.width for layer in layers) * numbers.itemsize), 16), together)
         for start in range(0, size, step):
-            pixels = slice(start, min(start + step, size))
-            yield pixels, layers[0].multiply(numbers, (1, numbers.shape[1]), start, chosen[pixels], rectify)
+            pixels = Pixels(numbers, (1, numbers.shape[1]), start, chosen[start : start + step])
+            for layer in layers[:-1]:
+                pixels = layer.units(pixels)
+            layers[-1].weigh(pixels, last, margins[start : start + step])
+        return margins[: batch.size]
 
 
 def linear_margin(form: Linear | Stack, inputs: Inputs) -> Evaluator:
@@ -130,24 +130,15 @@ def perceptron(form: Perceptron, inputs: Inputs) -> Evaluator:
     design = _Design(form.columns, inputs, lambda index, value: form.weights[0][index] * value)
     dtype = np.float32 if all(map(_is_small, form.columns)) and _gain(form) < _MOST_GAIN else np.float64
     first = np.vstack([form.biases[0], form.weights[0][design.numeric] / design.scales[:, None], *design.rows])
-    layers = [Weights(first, len(design.numeric), dtype)] + [
-        Weights(np.vstack([biases, weights]), len(weights), dtype)
+    layers = [Weights(first, len(design.numeric), dtype, form.activation)] + [
+        Weights(np.vstack([biases, weights]), len(weights), dtype, form.activation)
         for weights, biases in zip(form.weights[1:-1], form.biases[1:-1], strict=True)
     ]
     last = panels_of(form.weights[-1].T, dtype).ravel()
-    rectify, curve = form.activation == "relu", _CURVES.get(form.activation, lambda units: None)
 
     def evaluate(batch: Batch) -> np.ndarray:
-        numbers = design.numbers(batch, dtype)
-        margins = np.empty(numbers.shape[1])
         with one_blas_thread:  # set once, not for each product
-            for pixels, units in design.products(batch, numbers, layers, rectify):
-                curve(units.ravel())
-                for layer in layers[1:]:
-                    units = layer.multiply(units, (units.shape[1], 1), 0, np.empty((len(units), 0), np.uint32), rectify)
-                    curve(units.ravel())
-                products.weigh(units, last, False, margins[pixels])
-        return logistic(margins[: batch.size] + form.biases[-1][0])
+            return logistic(design.margins(batch, design.numbers(batch, dtype), layers, last) + form.biases[-1][0])
 
     return evaluate
 
@@ -158,15 +149,12 @@ def support_vectors(form: SupportVectors, inputs: Inputs) -> Evaluator:
     centre = form.points[:, design.numeric].mean(axis=0)
     points = (form.points[:, design.numeric] - centre).T
     rows = [(points**2).sum(axis=0), -2 * points, np.ones(len(form.points)), *design.rows]
-    layer = Weights(-form.gamma * np.vstack(rows), len(design.numeric) + 1, np.float64)
+    layer = Weights(-form.gamma * np.vstack(rows), len(design.numeric) + 1, np.float64, "exponential")
     weights = panels_of(form.weights[None], np.float64).ravel()
 
     def evaluate(batch: Batch) -> np.ndarray:
         numbers = design.numbers(batch, np.float64, spare=1)
         products.centre_and_square(numbers, design.scales, centre)
-        margins = np.empty(numbers.shape[1])
-        for pixels, units in design.products(batch, numbers, [layer]):
-            products.weigh(units, weights, True, margins[pixels])
-        return logistic(margins[: batch.size] + form.intercept)
+        return logistic(design.margins(batch, numbers, [layer], weights) + form.intercept)
 
     return evaluate

@@ -8,6 +8,8 @@ Weights are stored as panels (panel, row, lane). Row 0 holds the biases, then co
 input, then the rows that classes choose.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ecogeo_dask.engine.kernels.vectors import (
@@ -91,17 +93,36 @@ def finish(panels: np.ndarray, chosen: np.ndarray, floor: float, out: np.ndarray
             _store_finished(sums, pixel, panel, panels, chosen, floor, out)
 
 
+@kernel
+def finish_and_weigh(
+    panels: np.ndarray, chosen: np.ndarray, floor: float, sums: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
+    """`finish`, then `weigh`, in one pass."""
+    for pixel in range(len(sums)):
+        weighed = filled(sums, 0)
+        for panel in range(len(panels)):
+            units = load(sums, pixel * sums.shape[1] + panel * lanes(panels))
+            units = _finished(units, pixel, panel, panels, chosen, floor)
+            weighed = weighed + units * load(weights, panel * lanes(panels))
+        out[pixel] = total(weighed)
+
+
 @inline
 def _store_finished(
     sums: np.ndarray, pixel: int, panel: int, panels: np.ndarray, chosen: np.ndarray, floor: float, out: np.ndarray
 ) -> None:
-    """Add the biases and the rows chosen[pixel, factor], and raise to the floor, which is 0 for ReLU."""
+    store(out, pixel * out.shape[1] + panel * lanes(panels), _finished(sums, pixel, panel, panels, chosen, floor))
+
+
+@inline
+def _finished(sums: Any, pixel: int, panel: int, panels: np.ndarray, chosen: np.ndarray, floor: float) -> Any:
+    """With the biases and the rows chosen[pixel, factor] added, and raised to the floor, which is 0 for ReLU."""
     width = lanes(panels)
     first = panel * panels.shape[1] * width
     sums = sums + load(panels, first)
     for at in range(pixel * chosen.shape[1], (pixel + 1) * chosen.shape[1]):
         sums = sums + load(panels, first + item(chosen, at) * width)
-    store(out, pixel * out.shape[1] + panel * width, greater(sums, floor))
+    return greater(sums, floor)
 
 
 @kernel

@@ -18,7 +18,7 @@ import numpy as np
 from ecogeo_dask.engine.kernels.program import BLOCK, CODE_BITS, WORDS
 from ecogeo_dask.engine.kernels.reached import mask_of, run_reached
 from ecogeo_dask.engine.kernels.shuffles import add_entries, has_shuffles
-from ecogeo_dask.engine.kernels.vectors import filled, four_bytes, item, load, store
+from ecogeo_dask.engine.kernels.vectors import filled, item, load, store, two_bytes
 from ecogeo_dask.jit import inline, kernel
 
 MOST_TOGETHER = 16  # look-ups, whose codes are spelt before any is used
@@ -233,13 +233,13 @@ def _look_up(entries: np.ndarray, at: int, width: int, count: int, codes: np.nda
 
 @inline
 def _look_up_several(entries: np.ndarray, at: int, count: int, codes: np.ndarray, sums: np.ndarray) -> None:
-    """Loads limit this loop, so one fetches three codes. The other costs more to extract than to load."""
+    """Loads limit this loop, so each fetches two codes. More would cost as much to extract as to load."""
     for pixel in range(0, BLOCK, 4):
         a, b, c, d = sums[pixel], sums[pixel + 1], sums[pixel + 2], sums[pixel + 3]
         for table in range(count):
-            four = four_bytes(codes, BLOCK * table + pixel)
-            a += item(entries, at + 64 * table + (four & 255))
-            b += item(entries, at + 64 * table + ((four >> 8) & 255))
-            c += item(entries, at + 64 * table + item(codes, BLOCK * table + pixel + 2))
-            d += item(entries, at + 64 * table + (four >> 24))
+            one, other = two_bytes(codes, BLOCK * table + pixel), two_bytes(codes, BLOCK * table + pixel + 2)
+            a += item(entries, at + 64 * table + (one & 255))
+            b += item(entries, at + 64 * table + (one >> 8))
+            c += item(entries, at + 64 * table + (other & 255))
+            d += item(entries, at + 64 * table + (other >> 8))
         sums[pixel], sums[pixel + 1], sums[pixel + 2], sums[pixel + 3] = a, b, c, d

@@ -99,11 +99,11 @@ def item(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def four_bytes(typing: Any, array: Any, index: Any) -> Any:
-    """Four bytes from a flat index, as one integer. A view of the array would count references."""
+def two_bytes(typing: Any, array: Any, index: Any) -> Any:
+    """Two bytes from a flat index, as one integer. A view of the array would count references."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = builder.load(address(context, builder, array, arguments[0], arguments[1], _INT32), align=1)
+        word = builder.load(address(context, builder, array, arguments[0], arguments[1], ir.IntType(16)), align=1)
         return builder.zext(word, ir.IntType(64))
 
     return types.int64(array, types.intp), build

@@ -7,6 +7,8 @@ thread, blocks of one shape and a margin of idle units, and is used only if it i
 sum of such a block as the kernel does.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ecogeo_dask.engine.kernels import products
@@ -16,35 +18,57 @@ from ecogeo_dask.engine.kernels.vectors import aligned, padded
 from ecogeo_dask.jit import kernel
 from ecogeo_dask.threads import one_blas_thread
 
-BLOCK = 192  # pixels in a call of BLAS: a multiple of what its kernels take at once
+BLOCK = 384  # pixels in a call of BLAS: a multiple of what its kernels take at once
 _MARGIN = 8
+_CURVES = {"logistic": products.squash, "tanh": products.tanh}
+
+
+class Pixels(NamedTuple):
+    """A layer's inputs, as `products.multiply` takes them. For BLAS they are whole blocks."""
+
+    inputs: np.ndarray
+    strides: tuple[int, int]
+    start: int
+    chosen: np.ndarray
 
 
 class Weights:
     """The rows (row, unit): biases, then one for each of `count` inputs, then those that classes choose."""
 
-    def __init__(self, rows: np.ndarray, count: int, dtype: type) -> None:
+    def __init__(self, rows: np.ndarray, count: int, dtype: type, activation: str) -> None:
         self.panels, self.count = panels_of(rows, dtype), count
-        self.units = len(self.panels) * self.panels.shape[2]
+        self.width = len(self.panels) * self.panels.shape[2]
+        self.floor, self.curve = dtype(0 if activation == "relu" else -np.inf), _CURVES.get(activation)
+        self.exponential = activation == "exponential"  # applied as the units are weighed
         self.matrix: np.ndarray | None = None  # for BLAS
         if dtype is np.float32 and count and not _compiled_wide():
             matrix = np.zeros((count, padded(rows.shape[1], _MARGIN) + 2 * _MARGIN), dtype)
             matrix[:, _MARGIN : _MARGIN + rows.shape[1]] = rows[1 : count + 1]
             self.matrix = matrix if blas_keeps_order(*matrix.shape) else None
 
-    def multiply(
-        self, inputs: np.ndarray, strides: tuple[int, int], start: int, chosen: np.ndarray, rectify: bool
-    ) -> np.ndarray:
-        """The units (pixel, unit) of the pixels of `chosen`, as `products.multiply` has it. BLAS needs whole blocks."""
-        floor = inputs.dtype.type(0 if rectify else -np.inf)
+    def units(self, pixels: Pixels) -> Pixels:
+        """The activated units, as the inputs of the next layer."""
+        inputs, strides, start, chosen = pixels
         if self.matrix is None:
-            out = aligned((len(chosen), self.units), inputs.dtype, np.empty)
-            products.multiply(inputs, strides, start, self.count, self.panels, chosen, floor, out)
+            out = aligned((len(chosen), self.width), inputs.dtype, np.empty)
+            products.multiply(inputs, strides, start, self.count, self.panels, chosen, self.floor, out)
         else:
-            steps = [stride * inputs.itemsize for stride in strides]
-            out = _by_blas(np.ndarray((len(chosen), self.count), "f4", inputs, start * steps[0], steps), self.matrix)
-            products.finish(self.panels, chosen, floor, out)
-        return out
+            products.finish(self.panels, chosen, self.floor, out := _sums(pixels, self.matrix))
+        if self.curve:
+            self.curve(out.ravel())
+        return Pixels(out, (out.shape[1], 1), 0, chosen[:, :0])
+
+    def weigh(self, pixels: Pixels, weights: np.ndarray, out: np.ndarray) -> None:
+        """The weighted sum of each pixel's activated units."""
+        if self.matrix is None or self.curve:
+            products.weigh(self.units(pixels).inputs, weights, self.exponential, out)
+        else:
+            products.finish_and_weigh(self.panels, pixels.chosen, self.floor, _sums(pixels, self.matrix), weights, out)
+
+
+def _sums(pixels: Pixels, matrix: np.ndarray) -> np.ndarray:
+    steps, shape = [4 * stride for stride in pixels.strides], (len(pixels.chosen), len(matrix))
+    return _by_blas(np.ndarray(shape, np.float32, pixels.inputs, pixels.start * steps[0], steps), matrix)
 
 
 def blas_keeps_order(count: int, width: int) -> bool:
