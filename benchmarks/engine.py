@@ -124,9 +124,9 @@ def time_engine(model, rows, expected):
 
 
 def compared(job, estimator, rows, target):
-    once, _ = on_one_core(lambda: estimator.predict_proba(rows[:2000]), 1, warm=False)
+    once, _ = on_one_core(lambda: estimator.predict_proba(rows[:2000]), 1)
     rows = rows[: int(np.clip(0.4 * 2000 / once, 2000, len(rows)))]
-    theirs, expected = on_one_core(lambda: estimator.predict_proba(rows), 2, warm=False)
+    theirs, expected = on_one_core(lambda: estimator.predict_proba(rows), warm=False)
     ours = time_engine(compile_model(estimator), rows, expected[:, 1])
     return Ratio(job, ours, "predict_proba", theirs * 1e6 / len(rows), target)
 
