@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal
@@ -223,6 +224,14 @@ def _computing(
                 yield
 
 
+def _repeat_lost_interrupt(lost: Any) -> None:
+    """An interrupt that lands in a callback from LLVM, as kernels are loaded, would only be printed."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGTERM]).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
     """Exit with 0 when done, 2 when the input is at fault, 130 when stopped, and 1 otherwise."""
     for library in ("OMP", "OPENBLAS", "MKL"):  # the workers own the cores
@@ -231,6 +240,7 @@ def main() -> None:
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _repeat_lost_interrupt
     try:
         app()
     except StudyError as error:

@@ -102,3 +102,20 @@ def test_workers_that_keep_dying_and_a_lost_scheduler_are_explained():
         with pytest.raises(ClusterError, match="scheduler was lost"), computing(scheduler=cluster.scheduler_address):
             for _ in parallel.run_tasks(abs, range(100)):
                 cluster.close()
+
+
+def test_an_interrupt_that_lands_in_a_callback_still_stops_the_command():
+    script = """
+import ctypes, signal, time
+from ecogeo_dask import cli
+
+@cli.app.command()
+def wait():
+    ctypes.CFUNCTYPE(None)(lambda: signal.raise_signal(signal.SIGTERM))()
+    for _ in range(200):
+        time.sleep(0.05)
+
+cli.main()
+"""
+    stopped = subprocess.run([sys.executable, "-c", script, "wait"], capture_output=True, text=True)
+    assert stopped.returncode == 130 and "Traceback" not in stopped.stderr

@@ -2,12 +2,14 @@
 
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
+from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, NamedTuple
 
 import psutil
@@ -138,7 +140,11 @@ def _starting(workers: int, memory: int) -> Iterator[Callable[[], "Client"]]:
     # Python's tracker removes the locks that a killed worker leaves, and need not say so.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    with dask.config.set(settings), ThreadPoolExecutor(1) as background, ExitStack() as stack:
+    with (
+        dask.config.set(settings),
+        ThreadPoolExecutor(1, initializer=_block_ctrl_c) as background,
+        ExitStack() as stack,
+    ):
         starting = background.submit(
             LocalCluster,
             n_workers=workers,
@@ -159,6 +165,13 @@ def _starting(workers: int, memory: int) -> Iterator[Callable[[], "Client"]]:
             if not starting.exception():
                 _kill_workers(starting.result())
             raise
+
+
+def _block_ctrl_c() -> None:
+    """In this thread and in the workers that it starts. One that is interrupted as it starts hangs the cluster."""
+    if sys.platform != "win32":
+        resource_tracker.ensure_running()  # which would unblock it
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
 
 
 def _kill_workers(cluster: "LocalCluster") -> None:

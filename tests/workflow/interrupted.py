@@ -27,6 +27,7 @@ ACTIONS = {
 
 if __name__ == "__main__":
     wanted, action = sys.argv.pop(1), ACTIONS[sys.argv.pop(1)]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite run in the background inherits SIG_IGN
 
     @contextlib.contextmanager
     def bar(_, label, total):
