@@ -117,7 +117,7 @@ class Bound:
     def _parts(self, where: slice | np.ndarray, precision: np.dtype) -> dict[Source, np.ndarray]:
         parts = {}
         for feature, array in zip(self.features, self.arrays, strict=True):
-            picked = array[where] if isinstance(where, slice) else array.take(where, mode="wrap")  # the quickest mode
+            picked = _picked(array, where)
             if feature.scale == "categorical":
                 parts[feature.name, "class"] = self.binders[feature.name](picked)
                 continue
@@ -127,6 +127,11 @@ class Bound:
             for part, values in numbers.items():
                 parts[feature.name, part] = frozen(np.ascontiguousarray(values, precision))
         return parts
+
+
+def _picked(array: np.ndarray, where: slice | np.ndarray) -> np.ndarray:
+    """`take` is faster than indexing, but would first copy all of a strided array."""
+    return array[where] if isinstance(where, slice) or not array.flags.c_contiguous else array.take(where, mode="wrap")
 
 
 @lru_cache(4)
