@@ -71,12 +71,16 @@ class Model:
         for member in self.members.values():
             yield from member.walk()
 
+    def bind(self, table: Any) -> Bound:
+        """The model's features in a DataFrame or an array."""
+        return bind_table(self.features, self.positions or [f.name for f in self.features], table)
+
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities of both classes, of shape (n, 2); NaN for a row with a missing value.
 
         A DataFrame is bound by column name and an array by position. Classes are bound by name.
         """
-        bound = bind_table(self.features, self.positions or [f.name for f in self.features], X)
+        bound = self.bind(X)
         both = np.full((len(bound.arrays[0]), 2), np.nan)
         with np.errstate(all="ignore"):
             for where, own, _ in self._evaluate(bound):

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ecogeo_dask.engine.kernels.vectors import address, bits_of, intrinsic, item
+from ecogeo_dask.engine.kernels.vectors import address, bits_of, instruction, intrinsic, item
 from ecogeo_dask.jit import inline
 
 WHOLE = 2.0**52  # Vectors add only floats. Added to an index, this leaves it in the float's lowest bits.
@@ -35,9 +35,8 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 def _of_each_lane(function: str) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, kind = signature.return_type, ir.FunctionType(arguments[0].type, [arguments[0].type])
-        name = f"llvm.{function}.v{vector.lanes}f{vector.element.bitwidth}"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+        vector = signature.return_type
+        return instruction(builder, f"llvm.{function}.v{vector.lanes}f{vector.element.bitwidth}", *arguments)
 
     return intrinsic(lambda typing, vector: (vector(vector), build))
 

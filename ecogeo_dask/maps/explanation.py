@@ -11,7 +11,7 @@ from ecogeo_dask.engine.batch import columns_of
 from ecogeo_dask.engine.columns import class_name
 from ecogeo_dask.engine.model import Model
 from ecogeo_dask.engine.shapley.explainer import Explainer
-from ecogeo_dask.engine.shapley.rows import are_complete, bound_table, rows_of_table
+from ecogeo_dask.engine.shapley.rows import are_complete, rows_of, rows_of_table
 from ecogeo_dask.engine.shapley.sampled import PERMUTATIONS
 from ecogeo_dask.maps.drivers import explain_rows
 from ecogeo_dask.study.errors import StudyError, blaming, note
@@ -59,7 +59,8 @@ def explain(
 
         model = compile_model(model)
     rows = _two_dimensional(rows)
-    model, matrix = model.cast_for(bound_table(model, rows)), rows_of_table(model, rows)
+    bound = model.bind(rows)
+    model, matrix = model.cast_for(bound), rows_of(bound)
     explainer = Explainer(model, _background(model, background, matrix.dtype), seed, exact, permutations)
     found = dict(zip((f.name for f in model.features), np.stack(explain_rows(explainer, matrix)).T, strict=True))
     unused = np.where(are_complete(matrix), 0, np.full((2, 1), np.nan)).T

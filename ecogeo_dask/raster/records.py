@@ -5,7 +5,7 @@ holds their sizes, and an entry that does not match it counts as unfinished.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ecogeo_dask.raster.folder import Damaged, Folder
@@ -28,9 +28,13 @@ def read_record(folder: Folder, *needed: str) -> dict[str, Any]:
         record = json.loads(folder.read(RECORD))
     except (json.JSONDecodeError, UnicodeDecodeError):
         raise Damaged.at(folder.path(RECORD)) from None
-    if short := folder.cut_short({name: size for name, size in record.get("sizes", {}).items() if name in needed}):
-        raise Damaged.at(folder.path(short[0]))
+    _require_whole(folder, record, needed)
     return record
+
+
+def _require_whole(folder: Folder, record: Mapping[str, Any], names: Collection[str]) -> None:
+    if short := folder.cut_short({name: size for name, size in record.get("sizes", {}).items() if name in names}):
+        raise Damaged.at(folder.path(short[0]))
 
 
 def finished_record(folder: Folder) -> dict[str, Any] | None:
@@ -49,6 +53,7 @@ def work_folder(layers: Folder, name: str) -> Folder:
 
 def read_files(folder: Folder, *names: str) -> dict[str, bytes]:
     """These of the files that `Store.files` kept, or all."""
-    names = names or tuple(read_record(folder)["files"])
-    read_record(folder, *names)
+    record = read_record(folder)
+    names = names or record["files"]
+    _require_whole(folder, record, names)
     return {name: folder.read(name) for name in names}

@@ -93,16 +93,10 @@ def _is_trained(output: Output) -> bool:
 
 
 def _saved_model(model: Any) -> "Model":
-    from ecogeo_dask.engine.model import Model
     from ecogeo_dask.engine.storage import load_model
-
-    if isinstance(model, str | os.PathLike):
-        return load_model(model)
-    if isinstance(model, Model):
-        return model
     from ecogeo_dask.engine.translate import compile_model
 
-    return compile_model(model)
+    return load_model(model) if isinstance(model, str | os.PathLike) else compile_model(model)
 
 
 def refuse_own_outputs(output: Output, inputs: Inputs) -> None:

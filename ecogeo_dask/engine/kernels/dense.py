@@ -1,6 +1,7 @@
 """Evaluate the learners that are not trees, on a batch of pixels."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -64,17 +65,19 @@ class _Design:
 
     def margins(self, batch: Batch, numbers: np.ndarray, layers: list[Weights], last: np.ndarray) -> np.ndarray:
         """The last layer's units, weighed. So few pixels go through at a time that every layer stays in the cache."""
-        together = BLOCK if any(layer.matrix is not None for layer in layers) else TOGETHER
+        by_blas = any(layer.matrix is not None for layer in layers)
+        together = BLOCK if by_blas else TOGETHER
         size = padded(batch.size, together)
         chosen, margins = np.zeros((size, len(self.choices)), np.uint32), np.empty(size)
         for column, (feature, choice) in zip(chosen.T, self.choices.items(), strict=True):
             column[: batch.size] = (choice + (1 + len(numbers))).take(batch.parts[feature, "class"])
         step = padded(max(_CACHED_BYTES // (max(layer.width for layer in layers) * numbers.itemsize), 16), together)
-        for start in range(0, size, step):
-            pixels = Pixels(numbers, (1, numbers.shape[1]), start, chosen[start : start + step])
-            for layer in layers[:-1]:
-                pixels = layer.units(pixels)
-            layers[-1].weigh(pixels, last, margins[start : start + step])
+        with one_blas_thread if by_blas else nullcontext():  # set once, not for each product
+            for start in range(0, size, step):
+                pixels = Pixels(numbers, (1, numbers.shape[1]), start, chosen[start : start + step])
+                for layer in layers[:-1]:
+                    pixels = layer.units(pixels)
+                layers[-1].weigh(pixels, last, margins[start : start + step])
         return margins[: batch.size]
 
 
@@ -137,8 +140,7 @@ def perceptron(form: Perceptron, inputs: Inputs) -> Evaluator:
     last = panels_of(form.weights[-1].T, dtype).ravel()
 
     def evaluate(batch: Batch) -> np.ndarray:
-        with one_blas_thread:  # set once, not for each product
-            return logistic(design.margins(batch, design.numbers(batch, dtype), layers, last) + form.biases[-1][0])
+        return logistic(design.margins(batch, design.numbers(batch, dtype), layers, last) + form.biases[-1][0])
 
     return evaluate
 

@@ -27,6 +27,7 @@ from ecogeo_dask.jit import inline, kernel
 
 BLOCK = 1024  # pixels
 WORDS = BLOCK // 64  # of a mask
+HALF = WORDS // 2  # one vector
 CODE_BITS = 6
 MOST_BITS = 16  # of a symmetric tree's code
 # The first rows of the working memory; slots, then planes, follow. For each plain int that it is

@@ -12,7 +12,7 @@ working memory, after the planes.
 import numpy as np
 
 from ecogeo_dask.engine.forms import Trees
-from ecogeo_dask.engine.kernels.program import ALL, NONE, WORDS, Program
+from ecogeo_dask.engine.kernels.program import ALL, HALF, NONE, WORDS, Program
 from ecogeo_dask.engine.kernels.vectors import any_bit, item, load, lowest_bit, store
 from ecogeo_dask.jit import inline, kernel
 
@@ -22,7 +22,6 @@ _ABOVE, _LEVEL, _LOW, _BASE, _LEFT, _RIGHT, _SIDES, _OWN, _OF_LEFT, _OF_RIGHT, _
 _MOST_PLANES = 32  # of one tree
 _FEWEST_OPERATIONS = 64  # of the average tree; most of a smaller one is reached
 PLACE = 4  # in the queue: an operation, the rows of its borders, and the sides that pixels go to
-_HALF = WORDS // 2
 NO_LINKS = np.empty((0, _FIELDS), np.uint32), np.empty(0, np.uint32)
 
 
@@ -85,11 +84,11 @@ def _split(links: np.ndarray, queue: np.ndarray, place: int, slot: int, work: np
     """Make an operation's mask, and note to which sides any pixel goes."""
     at, first, past = _taken(queue, place)
     test = item(links, at + _ABOVE), item(links, at + _LEVEL), item(links, at + _LOW)
-    one, other = mask_of(test, first, past, 0, work, rows), mask_of(test, first, past, _HALF, work, rows)
-    left = any_bit((one ^ load(work, first)) | (other ^ load(work, first + _HALF)))
-    right = any_bit((one ^ load(work, past)) | (other ^ load(work, past + _HALF)))
+    one, other = mask_of(test, first, past, 0, work, rows), mask_of(test, first, past, HALF, work, rows)
+    left = any_bit((one ^ load(work, first)) | (other ^ load(work, first + HALF)))
+    right = any_bit((one ^ load(work, past)) | (other ^ load(work, past + HALF)))
     store(work, slot, one)
-    store(work, slot + _HALF, other)
+    store(work, slot + HALF, other)
     queue[np.uint64(PLACE * place + 3)] = left + 2 * right
 
 
@@ -112,7 +111,7 @@ def _flip(links: np.ndarray, queue: np.ndarray, place: int, slot: int, work: np.
     while True:  # as a rule once, so with no bit the mask goes into its own row rather than past a branch
         plane = item(links, at + _BASE) + lowest_bit(bits | 2**_MOST_PLANES) * WORDS
         plane = slot + ((plane - slot) & -np.int64(bits != 0))
-        for half in range(0, WORDS, _HALF):
+        for half in range(0, WORDS, HALF):
             store(work, plane + half, load(work, plane + half) ^ load(work, slot + half))
         bits &= bits - 1
         if not bits:
@@ -125,9 +124,14 @@ def mask_of(
     test: tuple[int, int, int], first: int, past: int, half: int, work: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     """Half of an operation's mask."""
+    return load(work, past + half) | (load(work, first + half) & passing(test, half, rows))
+
+
+@inline
+def passing(test: tuple[int, int, int], half: int, rows: np.ndarray) -> np.ndarray:
+    """Half of the pixels' answers to a test, from the three rows that `sliced.py` describes."""
     above, level, low = test
-    passed = load(rows, above + half) | (load(rows, level + half) & load(rows, low + half))
-    return load(work, past + half) | (load(work, first + half) & passed)
+    return load(rows, above + half) | (load(rows, level + half) & load(rows, low + half))
 
 
 @inline

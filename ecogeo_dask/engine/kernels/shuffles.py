@@ -12,16 +12,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ecogeo_dask.engine.kernels.vectors import address, intrinsic, shuffled
+from ecogeo_dask.engine.kernels.vectors import address, instruction, intrinsic, shuffled
 
 _BYTE, _WORD = ir.IntType(8), ir.IntType(32)
 
 LookUp = Callable[[Any], list[Any]]  # from a register of codes to registers of their entries
-
-
-def _instruction(builder: Any, name: str, *operands: Any) -> Any:
-    signature = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
 
 def _by_permutes(builder: Any, table: Any) -> LookUp:
@@ -30,8 +25,8 @@ def _by_permutes(builder: Any, table: Any) -> LookUp:
 
     def look_up(codes: Any) -> list[Any]:
         codes = builder.zext(codes, a.type)
-        low = _instruction(builder, "llvm.x86.avx512.vpermi2var.d.512", a, codes, b)
-        high = _instruction(builder, "llvm.x86.avx512.vpermi2var.d.512", c, codes, d)
+        low = instruction(builder, "llvm.x86.avx512.vpermi2var.d.512", a, codes, b)
+        high = instruction(builder, "llvm.x86.avx512.vpermi2var.d.512", c, codes, d)
         return [builder.select(builder.icmp_unsigned(">", codes, ir.Constant(a.type, [31] * 16)), high, low)]
 
     return look_up
@@ -57,7 +52,7 @@ def _by_byte_shuffles(builder: Any, table: Any) -> LookUp:
         a, b, c, d = (
             reduce(
                 builder.xor,
-                (_instruction(builder, "llvm.x86.avx2.pshuf.b", *pair) for pair in zip(quarters, shifted, strict=True)),
+                (instruction(builder, "llvm.x86.avx2.pshuf.b", *pair) for pair in zip(quarters, shifted, strict=True)),
             )
             for quarters in tables
         )

@@ -15,14 +15,13 @@ class has rows for "digit == d" instead, and nothing above. Rows 0 and 1 are emp
 
 import numpy as np
 
-from ecogeo_dask.engine.kernels.program import BLOCK, CODE_BITS, WORDS
-from ecogeo_dask.engine.kernels.reached import mask_of, run_reached
+from ecogeo_dask.engine.kernels.program import BLOCK, CODE_BITS, HALF, WORDS
+from ecogeo_dask.engine.kernels.reached import mask_of, passing, run_reached
 from ecogeo_dask.engine.kernels.shuffles import add_entries, has_shuffles
 from ecogeo_dask.engine.kernels.vectors import filled, item, load, store, two_bytes
 from ecogeo_dask.jit import inline, kernel
 
 MOST_TOGETHER = 16  # look-ups, whose codes are spelt before any is used
-_HALF = WORDS // 2
 _ONE = np.uint64(1)
 _NIBBLES, _PAIRS, _BITS = (np.uint64(0x0101010101010101 * byte) for byte in (0x0F, 0x33, 0x55))
 
@@ -34,7 +33,7 @@ def mark_digits(ranks: np.ndarray, start: int, digits: np.ndarray, rows: np.ndar
         source, shift, mask = digits[digit, 0], digits[digit, 1], digits[digit, 2]
         first = digits[digit, 3] * WORDS
         end = first + digits[digit, 4] * WORDS
-        for at in range(first, end, _HALF):
+        for at in range(first, end, HALF):
             store(rows, at, 0)
         for bit in range(64):
             pixel = source * ranks.shape[1] + start + 128 * (bit & 7) + (bit >> 3)
@@ -42,7 +41,7 @@ def mark_digits(ranks: np.ndarray, start: int, digits: np.ndarray, rows: np.ndar
                 value = (item(ranks, pixel + 8 * word) >> shift) & mask
                 rows[np.uint64(first + value * WORDS + word)] |= _ONE << np.uint64(bit)
         if digits[digit, 5]:
-            for at in range(end - WORDS - _HALF, first - 1, -_HALF):
+            for at in range(end - WORDS - HALF, first - 1, -HALF):
                 store(rows, at, load(rows, at) | load(rows, at + WORDS))
 
 
@@ -76,7 +75,7 @@ def run_program(
             test = item(operations, at), item(operations, at + 1), item(operations, at + 2)
             first, past = item(operations, at + 3), item(operations, at + 4)
             slot, plane = item(operations, at + 5), item(operations, at + 6)
-            for half in range(0, WORDS, _HALF):
+            for half in range(0, WORDS, HALF):
                 mask = mask_of(test, first, past, half, work, rows)
                 store(work, slot + half, mask)
                 store(work, plane + half, load(work, plane + half) ^ mask)
@@ -159,13 +158,12 @@ def _test(tests: np.ndarray, at: int, plane: int, count: int, rows: np.ndarray, 
     if plane >= count:
         return filled(rows, 0)
     at += 3 * plane
-    above, level, low = item(tests, at), item(tests, at + 1), item(tests, at + 2)
-    return load(rows, above + half) | (load(rows, level + half) & load(rows, low + half))
+    return passing((item(tests, at), item(tests, at + 1), item(tests, at + 2)), half, rows)
 
 
 @inline
 def _spell_planes(work: np.ndarray, first: int, count: int, codes: np.ndarray, start: int) -> None:
-    for half in range(0, WORDS, _HALF):
+    for half in range(0, WORDS, HALF):
         at = first + half
         a, b = _take(work, at, 0, count), _take(work, at, 1, count)
         c, d = _take(work, at, 2, count), _take(work, at, 3, count)
@@ -176,7 +174,7 @@ def _spell_planes(work: np.ndarray, first: int, count: int, codes: np.ndarray, s
 
 @inline
 def _spell_tests(tests: np.ndarray, at: int, count: int, rows: np.ndarray, codes: np.ndarray, start: int) -> None:
-    for half in range(0, WORDS, _HALF):
+    for half in range(0, WORDS, HALF):
         a, b = _test(tests, at, 0, count, rows, half), _test(tests, at, 1, count, rows, half)
         c, d = _test(tests, at, 2, count, rows, half), _test(tests, at, 3, count, rows, half)
         e, f = _test(tests, at, 4, count, rows, half), _test(tests, at, 5, count, rows, half)

@@ -52,6 +52,12 @@ def shuffled(builder: Any, vector: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT32, len(order)), order))
 
 
+def instruction(builder: Any, name: str, *operands: Any) -> Any:
+    """Call one of LLVM's own functions, whose result has the type of its first operand."""
+    signature = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
+
+
 def _spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
     """A vector as it is, or a number in every lane."""
     if isinstance(given, Vector):
@@ -201,8 +207,7 @@ def multiply_add(typing: Any, vector: Any, number: Any, addend: Any) -> Any:
         a, b, c = arguments[0], _spread(context, builder, arguments[1], number, vector), arguments[2]
         if vector.element != types.float32:
             return builder.fadd(builder.fmul(a, b), c)
-        kind = ir.FunctionType(a.type, [a.type] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.fmuladd.v16f32"), [a, b, c])
+        return instruction(builder, "llvm.fmuladd.v16f32", a, b, c)
 
     return vector(vector, number, addend), build
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ecogeo_dask.engine import forms
-from ecogeo_dask.engine.batch import Bound, bind_layers, bind_table
+from ecogeo_dask.engine.batch import Bound, bind_layers
 from ecogeo_dask.engine.model import Model
 from ecogeo_dask.study.scales import Legend
 
@@ -18,19 +18,15 @@ _UNSEEN = "\0"  # no class has this name
 
 def rows_of_table(model: Model, table: Any) -> np.ndarray:
     """A DataFrame or an array, bound as `predict_proba` binds it."""
-    return _matrix(bound_table(model, table))
-
-
-def bound_table(model: Model, table: Any) -> Bound:
-    return bind_table(model.features, model.positions or [f.name for f in model.features], table)
+    return rows_of(model.bind(table))
 
 
 def rows_of_layers(model: Model, layers: Mapping[str, np.ndarray], legends: Mapping[str, Legend]) -> np.ndarray:
     """Arrays of one shape, bound as `score` binds them."""
-    return _matrix(bind_layers(model.features, layers, legends)[0])
+    return rows_of(bind_layers(model.features, layers, legends)[0])
 
 
-def _matrix(bound: Bound) -> np.ndarray:
+def rows_of(bound: Bound) -> np.ndarray:
     rows = np.full((len(bound.arrays[0]), len(bound.features)), np.nan, bound.precision)
     for column, feature, values in zip(rows.T, bound.features, bound.arrays, strict=True):
         known = np.isfinite(values)
