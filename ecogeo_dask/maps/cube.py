@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ecogeo_dask.compute.tasks import run_tasks
+from ecogeo_dask.raster.folder import Folder
 from ecogeo_dask.raster.grid import Window
 from ecogeo_dask.raster.layer import Layer, read_layers
+from ecogeo_dask.raster.store.picks import picked
+from ecogeo_dask.raster.store.stored_layer import StoredLayer
 from ecogeo_dask.study.scales import Legend
 
 if TYPE_CHECKING:
@@ -52,10 +55,30 @@ class Cube:
                 groups.append(group)
                 visits.append((tile, (rows[group] - top, columns[group] - left)))
         gathered = {name: np.full(len(places), np.nan, np.float32) for name in self.legends}
-        for group, values in zip(groups, self.visit(_pick, visits, label="Sampling"), strict=True):
+        for group, values in zip(groups, self._values_at(visits), strict=True):
             for name in gathered:
                 gathered[name][group] = values[name]
         return gathered
+
+    def _values_at(self, visits: Sequence[Visit]) -> Iterator[Columns]:
+        return self.visit(_pick, visits, label="Sampling")
+
+
+@dataclass
+class PickedCube(Cube):
+    """A cube that gathers from the picks in `folder`, and reads only the tiles and layers that those lack."""
+
+    layers: Mapping[str, StoredLayer]
+    folder: Folder
+
+    def _values_at(self, visits: Sequence[Visit]) -> Iterator[Columns]:
+        return run_tasks(_picked_or_read, visits, self.layers, self.folder, label="Sampling")
+
+
+def _picked_or_read(visit: Visit, layers: Mapping[str, StoredLayer], folder: Folder) -> Columns:
+    (tile, index), entries = visit, {name: layer.entry for name, layer in layers.items()}
+    found = picked(folder, entries, tile, np.ravel_multi_index(index, tile.shape))
+    return found | _read_and_call(visit, _pick, {name: layers[name] for name in layers if name not in found}, ())
 
 
 def _read_and_call(visit: Visit, function: Callable[..., Any], layers: Mapping[str, Layer], shared: Any) -> Any:

@@ -13,7 +13,7 @@ from ecogeo_dask.workflow.stages.index import fit_study_index
 from ecogeo_dask.workflow.stages.maps import choose_breaks, draw_zones, predict_maps
 from ecogeo_dask.workflow.stages.preflight import preflight
 from ecogeo_dask.workflow.stages.report import write_report
-from ecogeo_dask.workflow.stages.samples import draw_samples, write_samples
+from ecogeo_dask.workflow.stages.samples import draw_samples, picks_for_samples, write_samples
 from ecogeo_dask.workflow.stages.saved_model import check_saved_model, context_needed
 from ecogeo_dask.workflow.stages.scorer import choose_scorer
 from ecogeo_dask.workflow.stages.slope_units import draw_slope_units
@@ -29,7 +29,8 @@ def carry_out(job: RunState, log: RunLog, until: Stage, saved: Model | None) -> 
     searches = record_searches(job)
     job.output.keep_tile(job.tile)
 
-    factors = compute_factors(job, context_of)
+    will_sample = reaches(until, "samples") and not (saved or job.study.maps_index)
+    factors = compute_factors(job, context_of, lambda: picks_for_samples(job) if will_sample else None)
     units = draw_slope_units(job)
     places = store_support(job, job.support)
     cube = aggregate_factors(job, factors, places)
@@ -37,7 +38,7 @@ def carry_out(job: RunState, log: RunLog, until: Stage, saved: Model | None) -> 
     yield log.finished("factors", searches, units, places, cube)
 
     index = fit_study_index(job, [cube, *other_cubes.values()]) if job.study.index else None
-    if samples := None if saved or job.study.maps_index else draw_samples(job, cube):
+    if samples := draw_samples(job, cube) if will_sample else None:
         if not reaches(until, "model"):
             write_samples(job, samples)
         yield log.finished("samples", samples)

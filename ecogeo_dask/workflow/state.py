@@ -168,6 +168,11 @@ class RunState:
             )
         return elevation if point == "crown" or (point is None and self.study.method.recommended) else None
 
+    @cached_property
+    def at_crowns(self) -> dict[Inventory, Inventory]:
+        """Each inventory that has been moved to its crowns so far, with the result."""
+        return {}
+
     @property
     def crown_key(self) -> str | None:
         return self.crowns_on and self.factor_keys[self.crowns_on]

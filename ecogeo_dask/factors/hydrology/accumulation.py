@@ -7,7 +7,7 @@ import numpy as np
 
 from ecogeo_dask.compute.jit import inline, kernel
 from ecogeo_dask.factors.hydrology.frames import INSIDE, MISSING, SOUTH, Frame, around, at, ends_of_paths
-from ecogeo_dask.factors.hydrology.passes import Record
+from ecogeo_dask.raster.store.array_files import Record
 
 _BAND = 8  # rows that are released together: enough for a long queue, few enough for the cache
 

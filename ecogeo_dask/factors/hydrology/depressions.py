@@ -22,8 +22,8 @@ import numpy as np
 
 from ecogeo_dask.compute.jit import kernel
 from ecogeo_dask.factors.hydrology.frames import NEIGHBOURS, around, at, ends_of_paths, frame_of, lowest_bit, root_of
-from ecogeo_dask.factors.hydrology.passes import Record
 from ecogeo_dask.raster.layer import frozen
+from ecogeo_dask.raster.store.array_files import Record
 
 _PREFERRED = (3, 6, 7, 1, 4, 5, 2, 0)  # other rows first: a step within the row stalls `ends_of_paths`
 

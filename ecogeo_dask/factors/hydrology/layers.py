@@ -9,11 +9,11 @@ import numpy as np
 
 from ecogeo_dask.factors.hydrology import accumulation, depressions
 from ecogeo_dask.factors.hydrology.frames import INSIDE, frame_of
-from ecogeo_dask.factors.hydrology.passes import load, name_of
 from ecogeo_dask.factors.hydrology.seams import whole_tiles
 from ecogeo_dask.raster.folder import Folder
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import LatestRead, Layer, blank, reframe
+from ecogeo_dask.raster.store.array_files import load, name_of
 from ecogeo_dask.study.scales import Legend
 
 _ESRI_CODES = np.array([1, 4, 16, 64, 2, 8, 32, 128, 0, np.nan], np.float32)  # by direction

@@ -1,7 +1,4 @@
-"""Runs a pass over tiles and saves each tile's arrays in a file, so that the pass can resume where it stopped.
-
-A file is a line of JSON with each array's type, shape and packed size, then the packed arrays.
-"""
+"""Runs a pass over tiles and saves each tile's arrays in a file, so that the pass can resume where it stopped."""
 
 import json
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
@@ -14,22 +11,10 @@ import numpy as np
 from ecogeo_dask.compute.tasks import run_tasks
 from ecogeo_dask.raster.folder import Folder, overlapped
 from ecogeo_dask.raster.grid import Window
-from ecogeo_dask.raster.store.chunks import compressor
+from ecogeo_dask.raster.store.array_files import Record, load, name_of, save
 
-Record = dict[str, np.ndarray]
 Finished = tuple[Window, int, Folder]  # the extent, the size and the folder of tiles
 _FINISHED = "finished.json"
-
-
-def name_of(tile: Window) -> str:
-    return f"{tile.top}_{tile.left}"
-
-
-def save(folder: Folder, name: str, record: Record) -> None:
-    codec = compressor(lasting=False)
-    packed = {key: codec.encode(np.ascontiguousarray(array)) if array.size else b"" for key, array in record.items()}
-    header = {key: (array.dtype.str, array.shape, len(packed[key])) for key, array in record.items()}
-    folder.write_sealed(name, b"".join([json.dumps(header).encode(), b"\n", *packed.values()]))
 
 
 def tiles_made_once(folder: Folder, extent: Window, tile: int, compute: Callable[[Folder], None]) -> Finished:
@@ -56,19 +41,6 @@ def save_by_row(
     """Save values for the tiles with data. One process writes them, so one file holds a whole row of tiles."""
     for top, row in groupby(tiles, lambda tile: tile.top):
         save(folder / "rows", str(top), {name_of(tile): values(tile) for tile in row if tile in with_data})
-
-
-def load(folder: Folder, name: str, only: Collection[str] | None = None) -> Record:
-    content = folder.read_sealed(name)
-    start = content.index(b"\n") + 1
-    record = {}
-    for key, (dtype, shape, size) in json.loads(content[:start]).items():
-        if only is None or key in only:
-            record[key] = np.empty(shape, dtype)
-            if size:
-                compressor().decode(memoryview(content)[start : start + size], out=record[key])
-        start += size
-    return record
 
 
 def saved(folder: Folder, tiles: Collection[Window]) -> Iterator[tuple[Window, Record]]:

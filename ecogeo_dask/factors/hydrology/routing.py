@@ -21,11 +21,12 @@ from ecogeo_dask.factors.hydrology import accumulation, depressions, directions,
 from ecogeo_dask.factors.hydrology.depressions import Saddles
 from ecogeo_dask.factors.hydrology.frames import frame_of
 from ecogeo_dask.factors.hydrology.layers import Catchment, FilledDem, Tiled
-from ecogeo_dask.factors.hydrology.passes import Record, computed, load, name_of, resumed, save, save_by_row, saved
+from ecogeo_dask.factors.hydrology.passes import computed, resumed, save_by_row, saved
 from ecogeo_dask.factors.hydrology.seams import Seams
 from ecogeo_dask.raster.folder import Folder
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer, blank
+from ecogeo_dask.raster.store.array_files import Record, load, name_of, save
 
 Levels = dict[Window, np.ndarray]  # of each gate, for the tiles that hold data or lie in a void
 

@@ -20,16 +20,7 @@ import numpy as np
 from ecogeo_dask.factors.hydrology import accumulation
 from ecogeo_dask.factors.hydrology.frames import INSIDE, MISSING, frame_of
 from ecogeo_dask.factors.hydrology.layers import Catchment
-from ecogeo_dask.factors.hydrology.passes import (
-    Record,
-    finished_tiles,
-    load,
-    name_of,
-    resumed,
-    save,
-    save_by_row,
-    tiles_made_once,
-)
+from ecogeo_dask.factors.hydrology.passes import finished_tiles, resumed, save_by_row, tiles_made_once
 from ecogeo_dask.factors.hydrology.seams import Seams
 from ecogeo_dask.factors.terrain_units import half_basins, merging, pieces
 from ecogeo_dask.factors.terrain_units.numbers import UnitNumbers
@@ -38,6 +29,7 @@ from ecogeo_dask.factors.terrain_units.scale import LEVELS, UnitScale, check_cou
 from ecogeo_dask.raster.folder import Folder
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer
+from ecogeo_dask.raster.store.array_files import Record, load, name_of, save
 
 Framed = tuple[np.ndarray, np.ndarray]  # the directions and the catchments in a tile's frame
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from ecogeo_dask.compute.jit import inline, kernel
 from ecogeo_dask.factors.hydrology.frames import at, root_of
-from ecogeo_dask.factors.hydrology.passes import Record
 from ecogeo_dask.factors.terrain_units.pieces import COLUMNS, COUNT, EAST, FIRST, FLAT, NORTH, ONE, partings_of, unite
 from ecogeo_dask.factors.terrain_units.scale import LEVELS
+from ecogeo_dask.raster.store.array_files import Record
 
 SLIVER, LARGEST = 0.5, 2.0  # in units of the area asked for
 MOST_VARIANCE = 0.1  # of aspect, in a half-basin that is kept whole

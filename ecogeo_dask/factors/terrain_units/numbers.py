@@ -9,9 +9,9 @@ import numpy as np
 
 from ecogeo_dask.compute.tasks import run_tasks
 from ecogeo_dask.factors.hydrology.layers import Tiled
-from ecogeo_dask.factors.hydrology.passes import load, name_of
 from ecogeo_dask.factors.hydrology.seams import whole_tiles
 from ecogeo_dask.raster.grid import Window
+from ecogeo_dask.raster.store.array_files import load, name_of
 from ecogeo_dask.sources.warp.warping import enclosing
 from ecogeo_dask.study.scales import Legend
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from ecogeo_dask.compute.jit import inline, kernel
 from ecogeo_dask.factors.hydrology.frames import INSIDE, Frame, at, frame_of, root_of
-from ecogeo_dask.factors.hydrology.passes import Record
 from ecogeo_dask.factors.terrain.derivatives import Aspect, Gradient
 from ecogeo_dask.factors.terrain_units import half_basins
 from ecogeo_dask.factors.terrain_units.half_basins import FLAT_GROUND, SHIFT, Network
 from ecogeo_dask.factors.terrain_units.scale import UnitScale
 from ecogeo_dask.raster.grid import Window
 from ecogeo_dask.raster.layer import ArrayLayer, Layer
+from ecogeo_dask.raster.store.array_files import Record
 
 # Sums: pixels, the two parts of their aspects, and flat pixels. Minima: the first pixel's number and the other three
 # bounds, of which RIGHT and BOTTOM are negated.

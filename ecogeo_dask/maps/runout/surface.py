@@ -5,9 +5,9 @@ import numpy as np
 from ecogeo_dask.factors.hydrology import depressions
 from ecogeo_dask.factors.hydrology.frames import frame_of
 from ecogeo_dask.factors.hydrology.layers import Tiled
-from ecogeo_dask.factors.hydrology.passes import Record, load, name_of
 from ecogeo_dask.maps.runout.spreading import TileSurface
 from ecogeo_dask.raster.grid import Window
+from ecogeo_dask.raster.store.array_files import Record, load, name_of
 
 
 def surface_of_tile(filling: Tiled, tile: Window) -> tuple[TileSurface, np.ndarray] | None:

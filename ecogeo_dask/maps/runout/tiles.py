@@ -11,7 +11,7 @@ import numpy as np
 from ecogeo_dask.compute.tasks import run_tasks
 from ecogeo_dask.factors.hydrology.frames import INSIDE, frame_of
 from ecogeo_dask.factors.hydrology.layers import Tiled
-from ecogeo_dask.factors.hydrology.passes import load, name_of, save, save_by_row, tiles_made_once
+from ecogeo_dask.factors.hydrology.passes import save_by_row, tiles_made_once
 from ecogeo_dask.factors.hydrology.routing import fill
 from ecogeo_dask.factors.hydrology.seams import Seams
 from ecogeo_dask.maps.runout.spreading import SHARE, no_debris, release, spread
@@ -19,6 +19,7 @@ from ecogeo_dask.maps.runout.surface import surface_of_tile
 from ecogeo_dask.raster.folder import Folder
 from ecogeo_dask.raster.grid import Window
 from ecogeo_dask.raster.layer import Layer
+from ecogeo_dask.raster.store.array_files import load, name_of, save
 from ecogeo_dask.study.errors import StudyError
 from ecogeo_dask.study.scales import Legend
 

@@ -45,16 +45,32 @@ def _highest(shapes: np.ndarray, inner: np.ndarray, elevation: Cube) -> np.ndarr
     return np.where(np.isnan(heights[: len(shapes), None]), inner, points[best])
 
 
-def _centres_inside(shapes: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """The centres of the pixels in polygons, and the index of the polygon that holds each."""
+def possible_crowns(inventory: "Inventory", grid: Grid) -> np.ndarray:
+    """The flat indices of the pixels in the slides' boxes, or none if they are more than one batch."""
+    shapes = inventory.positives[shapely.get_dimensions(inventory.positives) > 0]
+    if shapely.area(shapely.envelope(shapes)).sum() > _BATCH * grid.pixel_area:
+        return np.empty(0, np.int64)
+    rows, columns, _ = _in_boxes(shapes, grid)
+    return (rows * grid.width + columns)[grid.holds(rows, columns)]
+
+
+def _in_boxes(shapes: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows and columns of the pixels in the shapes' boxes, and the index of the shape that each belongs to."""
     west, south, east, north = shapely.bounds(shapes).T
     (top, left), (bottom, right) = grid.locate(west, north), grid.locate(east, south)
     steps = np.ceil(np.sqrt((bottom - top + 1.0) * (right - left + 1) / _MOST_PIXELS)).astype(np.int64)
     down, across = (bottom - top) // steps + 1, (right - left) // steps + 1
-    counts = np.where(shapely.get_dimensions(shapes) == 2, down * across, 0)
+    counts = down * across
     owners = np.arange(len(shapes)).repeat(counts)
     rows, columns = np.divmod(np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners], across[owners])
-    x, y = grid.centres(top[owners] + rows * steps[owners], left[owners] + columns * steps[owners])
+    return top[owners] + rows * steps[owners], left[owners] + columns * steps[owners], owners
+
+
+def _centres_inside(shapes: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """The centres of the pixels in polygons, and the index of the polygon that holds each."""
+    polygons = np.flatnonzero(shapely.get_dimensions(shapes) == 2)
+    rows, columns, owners = _in_boxes(shapes[polygons], grid)
+    (x, y), owners = grid.centres(rows, columns), polygons[owners]
     shapely.prepare(shapes)
     inside = shapely.contains_xy(shapes[owners], x, y)
     shapely.destroy_prepared(shapes)

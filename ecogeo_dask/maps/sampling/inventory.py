@@ -61,8 +61,12 @@ def sample_inventory(
     survey: Survey,
     negatives: Negatives | None,
     fewest: int = 0,
+    unmoved: "Inventory | None" = None,
 ) -> Samples:
-    """The factors at the labels and at drawn negatives. Gaps that leave a class under `fewest` samples are refused."""
+    """The factors at the labels and at drawn negatives. Gaps that leave a class under `fewest` samples are refused.
+
+    `unmoved` is the inventory before its slides went to their crowns. Gaps are judged on it, as `check` does.
+    """
     support = cube.support
     places, labelled, counts = locate_labels(survey, inventory)
     slides = labelled.pop("slides")
@@ -73,7 +77,7 @@ def sample_inventory(
         )
     population, rounds = _candidates(survey, inventory, wanted, negatives) if negatives else (0, iter(()))
     candidates = next(rounds, places[:0])
-    spots = Spots.among(support, places, labelled, between=wanted > 0)
+    spots = Spots.among(support, *locate_labels(survey, unmoved or inventory)[:2], between=wanted > 0)
     gathered = cube.gather(np.concatenate([places, spots.places, candidates]))
     ends = np.cumsum([len(places), len(spots.places)])
     spots.refuse_gaps(_rows(gathered, slice(*ends)), predictors, fewest)
@@ -110,6 +114,14 @@ def sample_inventory(
         {"place": sampled[order], "slides": np.pad(slides[kept], (0, counts.get("drawn", 0)))[order]},
         min(1, counts["drawn"] / eligible) if eligible else None,
     )
+
+
+def likely_places(survey: Survey, inventory: "Inventory", negatives: Negatives | None) -> np.ndarray:
+    """The places that `sample_inventory` gathers first, which are usually all that it needs."""
+    places, labelled, _ = locate_labels(survey, inventory)
+    wanted = negatives.count(labelled["slides"]) if negatives else 0
+    candidates = next(_candidates(survey, inventory, wanted, negatives)[1]) if negatives else places[:0]
+    return np.concatenate([places, Spots.among(survey.support, places, labelled, wanted > 0).places, candidates])
 
 
 def _no_room(candidates: Columns, predictors: Sequence[str], drawn: int, buffer: float, survey: Survey) -> StudyError:

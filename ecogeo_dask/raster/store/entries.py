@@ -23,6 +23,7 @@ from ecogeo_dask.raster.folder import Damaged, Folder, in_background, is_remote,
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer
 from ecogeo_dask.raster.store.overviews import OverviewParts
+from ecogeo_dask.raster.store.picks import Picks
 from ecogeo_dask.raster.store.records import (
     RECORD,
     WORK,
@@ -104,8 +105,12 @@ class Store:
         tile: int,
         label: str,
         notes: Mapping[str, list[str]] = {},
+        picks: Callable[[], Picks | None] = lambda: None,
     ) -> dict[str, StoredLayer]:
-        """The layers with these keys, stored. `make` is asked for those that are not there, and may add `notes`."""
+        """The layers with these keys, stored. `make` is asked for those that are not there, and may add `notes`.
+
+        `picks` is asked for the places at which to put the values of those layers aside.
+        """
         vars(self).pop("_entries", None)
         found = self.find(keys)
         self.tiles_reused += sum(len(layer.chunks.tiles) for layer in found.values())
@@ -114,7 +119,7 @@ class Store:
             for name in absent:
                 found[name] = self._unfinished(name, keys[name], made[name].grid, made[name].legend, tile)
                 found[name].notes += notes.get(name, [])
-            found |= self._fill({name: (made[name], found[name]) for name in absent}, mask, label)
+            found |= self._fill({name: (made[name], found[name]) for name in absent}, mask, label, picks())
         found = {name: found[name] for name in keys}  # notes keep their order, whichever layers were there
         for layer in found.values():
             self.used.add(layer.entry)
@@ -123,7 +128,9 @@ class Store:
                 note(text)
         return found
 
-    def _fill(self, pairs: Mapping[str, tuple[Layer, StoredLayer]], mask: Mask, label: str) -> dict[str, StoredLayer]:
+    def _fill(
+        self, pairs: Mapping[str, tuple[Layer, StoredLayer]], mask: Mask, label: str, picks: Picks | None
+    ) -> dict[str, StoredLayer]:
         """One task a tile makes all the layers. Tiles that an earlier run wrote are only read, to tally them."""
         targets, begun = [target for _, target in pairs.values()], self._entries
         del self._entries
@@ -135,7 +142,7 @@ class Store:
         scratch = entry_name("overviews", uuid.uuid4().hex[:16]) + WORK
         parts = OverviewParts(self.folder / scratch, targets[0].grid.window, targets[0].step)
         noted = any(each.entry in begun for each in targets)  # whether any layer may have notes stored with it
-        results = run_tasks(_store_tile, items, pairs, mask.weights, parts, path_shortener(), label=label)
+        results = run_tasks(_store_tile, items, pairs, mask.weights, parts, picks, path_shortener(), label=label)
         for tallies, has_notes in results:
             noted |= has_notes
             for target, tally in zip(targets, tallies, strict=True):
@@ -202,6 +209,7 @@ def _store_tile(
     pairs: Mapping[str, tuple[Layer, StoredLayer]],
     weights: Layer,
     parts: OverviewParts,
+    picks: Picks | None,
     shorten: Callable[[str], str],
 ) -> tuple[list[Tally], bool]:
     tile, pending = item
@@ -210,7 +218,8 @@ def _store_tile(
         pending = list(dropwhile(lambda name: pairs[name][1].chunks.has(tile), pending))
     weight = weights.read(tile)
     masked = np.isnan(weight).any()
-    tallies, samples, noted = [], [], False
+    tallies, samples, picked, noted = [], [], {}, False
+    places = picks.within(tile) if picks else np.empty(0, np.int64)
     with in_background(parts.folder.url) as start:
         for name, (layer, target) in pairs.items():
             values = None
@@ -227,7 +236,10 @@ def _store_tile(
                 start(target.chunks.write, tile, values)
             tallies.append(tally_of(values, weight, layer.legend.scale == "categorical"))
             samples.append(parts.sample(tile, values))
+            picked[target.entry] = values.take(places)
         parts.write(tile, samples)
+        if picks:
+            picks.write(tile, places, picked)
     return tallies, noted
 
 

@@ -1,14 +1,16 @@
 """The stage `factors`: every factor on the pixels, then the support, and then the factors on the support."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
 from ecogeo_dask.maps.cube import Cube
+from ecogeo_dask.raster.folder import is_remote
 from ecogeo_dask.raster.layer import Layer
 from ecogeo_dask.raster.store.entries import Mask
-from ecogeo_dask.raster.store.records import entry_name
+from ecogeo_dask.raster.store.picks import Picks
+from ecogeo_dask.raster.store.records import WORK, entry_name
 from ecogeo_dask.raster.store.stored_layer import StoredLayer
 from ecogeo_dask.report.summary import FactorSummary, GridSummary, Summary
 from ecogeo_dask.study.context import CONTEXT, WIDEST_FIRST
@@ -58,12 +60,16 @@ class StoredCube:
         return {"layers": layers, "factors": {n: about for n, about in self.described.items() if n not in CONTEXT}}
 
 
-def compute_factors(job: RunState, context_of: str | None) -> StoredLayers:
+def compute_factors(
+    job: RunState, context_of: str | None, picks: Callable[[], Picks | None] = lambda: None
+) -> StoredLayers:
     """Store every factor on the pixels, and the terrain context of the elevation factor `context_of`.
 
     This needs no support, so a support may be drawn from a factor.
     """
-    study, region, builder, keys = job.study, job.site.region, Builder(job, context_of), dict(job.factor_keys)
+    study, region, keys = job.study, job.site.region, dict(job.factor_keys)
+    scratch = entry_name("heights", digest(keys)) + WORK
+    builder = Builder(job, context_of, None if is_remote(job.store.folder.url) else job.store.folder / scratch)
     if context_of:
         keys |= dict.fromkeys(WIDEST_FIRST, digest(keys[context_of], study.depends_on(context_of)))
 
@@ -73,7 +79,9 @@ def compute_factors(job: RunState, context_of: str | None) -> StoredLayers:
         return {name: builder.layer(name) for name in own} | (builder.context() if len(own) < len(names) else {})
 
     mask = Mask(region, region.touches)
-    factors = job.store.layers(keys, open_layers, mask, job.tile, "Factors", builder.notes)
+    factors = job.store.layers(keys, open_layers, mask, job.tile, "Factors", builder.notes, picks)
+    if builder.scratch:
+        job.store.folder.remove(scratch)
     for name, factor in study.factors.items():
         if not factors[name].tally.weight:
             raise StudyError(

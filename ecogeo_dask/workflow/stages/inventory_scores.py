@@ -87,7 +87,7 @@ def _score(
     slides = inventory.take(inventory.label == 1)
 
     def make() -> list[Any]:
-        at = placed(job, slides, cube.on_pixels)
+        at = placed(job, inventory, cube.on_pixels).take(inventory.label == 1)
         rows, columns = support.locate(at.x, at.y)
         counted = (rows >= 0) & survey.covers(slides.x, slides.y)
         layers = {"score": probability, "zone": zones}

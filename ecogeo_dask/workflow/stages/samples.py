@@ -12,21 +12,25 @@ import shapely
 
 from ecogeo_dask.compute.steps import on_a_worker
 from ecogeo_dask.learn.data.sample_counts import FEWEST_IN_CLASS
-from ecogeo_dask.maps.cube import Cube
-from ecogeo_dask.maps.sampling.crowns import at_crowns
-from ecogeo_dask.maps.sampling.inventory import Negatives, Samples, sample_inventory
+from ecogeo_dask.maps.cube import Cube, PickedCube
+from ecogeo_dask.maps.sampling.crowns import at_crowns, possible_crowns
+from ecogeo_dask.maps.sampling.inventory import Negatives, Samples, likely_places, sample_inventory
 from ecogeo_dask.maps.sampling.rules import sample_rules
 from ecogeo_dask.raster.layer import Layer
-from ecogeo_dask.raster.store.records import entry_name
+from ecogeo_dask.raster.store.picks import Picks
+from ecogeo_dask.raster.store.records import WORK, entry_name
 from ecogeo_dask.report.csv_files import as_csv
 from ecogeo_dask.report.summary import Summary
 from ecogeo_dask.sources.labels.inventory import Inventory
 from ecogeo_dask.study.errors import blaming
 from ecogeo_dask.study.keys.sections import FileLabels, RuleLabels
 from ecogeo_dask.support.pixels import Pixels
+from ecogeo_dask.workflow.keys import digest
 from ecogeo_dask.workflow.results.stored_run import samples_table
 from ecogeo_dask.workflow.stages.factors import StoredCube
 from ecogeo_dask.workflow.state import RunState
+
+_FEWEST_PIXELS_FOR_PICKS = 10_000_000  # in a smaller map, unpacking every tile again takes no longer
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,30 @@ def samples_key(job: RunState) -> str:
     )
 
 
+def _picks_entry(job: RunState) -> str | None:
+    """The name in the store of the values that are put aside for sampling, if the study gains by that."""
+    large = not job.support.aggregates and job.site.grid.window.size >= _FEWEST_PIXELS_FOR_PICKS
+    if not (large and isinstance(job.study.labels, FileLabels)):
+        return None
+    return entry_name("picks", digest(job.factor_keys, job.tile)) + WORK
+
+
+def picks_for_samples(job: RunState) -> Picks | None:
+    """Foresee where the factors will be sampled. A place that is missed only costs a read of its tile."""
+    if not (entry := _picks_entry(job)):
+        return None
+    grid, places = job.site.grid, likely_places(job.survey, job.inventory, negatives_of(job))
+    crowns = possible_crowns(job.inventory, grid) if job.crowns_on else places[:0]
+    return Picks(job.store.folder / entry, np.sort(np.concatenate([places, crowns])), grid.width)
+
+
 def draw_samples(job: RunState, cube: StoredCube) -> SampleTable:
-    study, key = job.study, samples_key(job)
+    study, key, picks = job.study, samples_key(job), _picks_entry(job)
 
     def make() -> dict[str, bytes]:
         layers = {name: cube.layers[name] for name in [*study.columns, *rule_factors(job)]}
-        samples = sample_cube(job, cube.places.cube(layers), study.predictors, cube.on_pixels)
+        source = PickedCube(job.support, layers, job.tile, job.store.folder / picks) if picks else None
+        samples = sample_cube(job, source or cube.places.cube(layers), study.predictors, cube.on_pixels)
         names = ["x", "y", "label", *study.columns]
         np.save(buffer := io.BytesIO(), np.rec.fromarrays([samples.columns[name] for name in names]))
         np.savez(held := io.BytesIO(), **_slides_and_ground(job, cube, samples))
@@ -80,6 +102,8 @@ def draw_samples(job: RunState, cube: StoredCube) -> SampleTable:
         }
 
     files = job.store.files(entry_name("samples", key), make)
+    if picks:
+        job.store.folder.remove(picks)
     _, counts, point = json.loads(files["samples.json"])
     held = dict(np.load(io.BytesIO(files["held.npz"])))
     ruled = [name for name in rule_factors(job) if name in study.predictors]
@@ -123,7 +147,7 @@ def sample_cube(job: RunState, cube: Cube, predictors: list[str], on_pixels: Map
             return sample_rules(cube, predictors, labels, study.seed, min(FEWEST_IN_CLASS, labels.count // 5))
         inventory = placed(job, job.inventory, on_pixels)
         # Twenty candidates are gathered for each negative, which is too much to send to the client.
-        arguments = cube, predictors, inventory, job.survey, negatives_of(job), FEWEST_IN_CLASS
+        arguments = cube, predictors, inventory, job.survey, negatives_of(job), FEWEST_IN_CLASS, job.inventory
         return on_a_worker(sample_inventory, *arguments)
 
 
@@ -140,5 +164,7 @@ def placed(job: RunState, inventory: Inventory, on_pixels: Mapping[str, Layer]) 
     """The inventory with each slide at the `point` that the study asks for."""
     if (name := job.crowns_on) is None or name not in on_pixels:  # `check` goes on without a factor at fault
         return inventory
-    pixels = Pixels(job.site.grid, job.site.region.geometry)
-    return at_crowns(inventory, Cube(pixels, {name: on_pixels[name]}, job.tile))
+    if inventory not in job.at_crowns:
+        pixels = Pixels(job.site.grid, job.site.region.geometry)
+        job.at_crowns[inventory] = at_crowns(inventory, Cube(pixels, {name: on_pixels[name]}, job.tile))
+    return job.at_crowns[inventory]
