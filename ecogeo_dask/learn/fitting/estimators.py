@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ecogeo_dask.learn.data.matrices import Design, Encoding, Matrices
 from ecogeo_dask.learn.data.table import Table, spread_over_classes, thinned
 from ecogeo_dask.learn.fitting.effects import effect_rows, terms
 from ecogeo_dask.learn.fitting.jobs import Fit, Job, Split, shares
-from ecogeo_dask.learn.fitting.learners import LEARNERS, make, weighs_classes
+from ecogeo_dask.learn.fitting.learners import LEARNERS, make, rough_params, weighs_classes
 from ecogeo_dask.learn.fitting.quiet import quietly
 from ecogeo_dask.study.errors import StudyError
 
@@ -42,7 +42,7 @@ def fit_jobs(split: Split, jobs: Sequence[Job], table: Table, seed: int, area: T
     positions, labels = table.cases(split.train)
     design = Design(table, split.train[positions], split.test)
     with quietly():
-        return [_blamed_fit(job, design, labels, seed, area, split.few_negatives) for job in jobs]
+        return [_blamed_fit(job, design, labels, seed, area, split.rough) for job in jobs]
 
 
 def _blamed_fit(job: Job, *arguments: Any) -> Fit:
@@ -59,19 +59,20 @@ def _blamed_fit(job: Job, *arguments: Any) -> Fit:
         raise StudyError(f"{cause}. Change or remove that setting.", key=f"model.params.{job.learner}") from error
 
 
-def _fit(job: Job, design: Design, labels: np.ndarray, seed: int, area: Table | None, few_negatives: bool) -> Fit:
+def _fit(job: Job, design: Design, labels: np.ndarray, seed: int, area: Table | None, rough: bool) -> Fit:
     from sklearn import config_context
 
     if job.estimator is not None:
         return _fit_own(job, design, labels)
     learner = LEARNERS[job.learner]
     matrices = design.matrices(job.factors, learner.encoding)
-    rows = fitted_rows(job, labels, seed, few_negatives)
+    rows = fitted_rows(job, labels, seed, few_negatives=rough)
     probability = importance = scores = np.empty(0)
     model = effects = b""
     # The table is finite, and only settings that were given need checking.
     with config_context(assume_finite=True, skip_parameter_validation=job.light or not job.params):
-        fitted = _fitted(job, matrices.train[rows], labels[rows], seed, matrices.scales)
+        own = replace(job, params=rough_params(job.learner, labels[rows])) if rough and not job.params else job
+        fitted = _fitted(own, matrices.train[rows], labels[rows], seed, matrices.scales)
         if len(design.test):
             probability = fitted.probability(matrices.test)
         if job.importance and learner.importance and not fitted.stands_in:

@@ -16,11 +16,11 @@ class Split:
 
     train: np.ndarray
     test: np.ndarray
-    few_negatives: bool = False  # its fits need only some of the negatives
+    rough: bool = False  # its fits only weigh a scored stack's members, so few negatives and trees will do
 
     @cached_property
     def digest(self) -> str:
-        rows = np.concatenate([self.train, [-2 if self.few_negatives else -1], self.test]).astype(np.int32)
+        rows = np.concatenate([self.train, [-2 if self.rough else -1], self.test]).astype(np.int32)
         return hashlib.sha256(rows.tobytes()).hexdigest()
 
 

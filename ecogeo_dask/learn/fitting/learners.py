@@ -17,6 +17,7 @@ Params = Mapping[str, Any]
 
 SIMPLE_METHODS = ("logistic_regression", "weights_of_evidence")  # which are always scored
 BASELINES = ("svc", "logistic_regression", "mlp")
+_ROUGHER = 3
 
 
 class Span(NamedTuple):
@@ -31,6 +32,10 @@ class FitSize(NamedTuple):
 
     rows: int
     rarer: int  # the rows of the rarer class
+
+    @classmethod
+    def of(cls, labels: np.ndarray) -> "FitSize":
+        return cls(len(labels), int(np.bincount(labels).min()))
 
     def leaf(self, usual: int) -> int:
         """The fewest rows in a leaf: so many as usual, if that leaves a small table room to split."""
@@ -243,6 +248,16 @@ _REFUSED = {"train_dir", "save_snapshot", "snapshot_file", "input_borders", "out
             "parser_config_file", "config"}  # fmt: skip
 
 
+def rough_params(name: str, labels: np.ndarray) -> Params:
+    """A third of the recommended trees, each of three times the effect. They rank the samples much as all would."""
+    learner = LEARNERS[name]
+    usual = learner.recommended(FitSize.of(labels))
+    if learner.size not in usual:
+        return {}
+    rate = {"learning_rate": _ROUGHER * usual["learning_rate"]} if "learning_rate" in usual else {}
+    return {learner.size: usual[learner.size] // _ROUGHER} | rate
+
+
 def estimator_class(name: str) -> Any:
     module, _, attribute = LEARNERS[name].path.rpartition(".")
     return getattr(import_module(module), attribute)
@@ -250,8 +265,7 @@ def estimator_class(name: str) -> Any:
 
 def make(name: str, params: Params, labels: np.ndarray, seed: int, recommended: bool = False) -> Any:
     """An unfitted learner. Counts of neighbours and folds shrink to what so few `labels` allow."""
-    learner = LEARNERS[name]
-    size = FitSize(len(labels), int(np.bincount(labels).min()))
+    learner, size = LEARNERS[name], FitSize.of(labels)
     start = {"random_state": seed} if learner.seeded else {}
     settings = {**start, **(learner.recommended(size) if recommended else {}), **params, **learner.fixed}
     if name == "knn" and isinstance(neighbours := settings.get("n_neighbors", 5), int):
@@ -262,7 +276,7 @@ def make(name: str, params: Params, labels: np.ndarray, seed: int, recommended: 
     if name == "svc":
         from sklearn.calibration import CalibratedClassifierCV
 
-        return CalibratedClassifierCV(estimator, cv=min(5, int(np.bincount(labels).min())), ensemble=False)
+        return CalibratedClassifierCV(estimator, cv=min(5, size.rarer), ensemble=False)
     return estimator
 
 

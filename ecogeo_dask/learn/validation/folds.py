@@ -65,7 +65,7 @@ def splits_by_fold(table: Table, rows: np.ndarray, folds: np.ndarray) -> list[Sp
     """Each leaves one of the `folds` out of `rows`, and predicts all folds that it was not fitted on.
 
     So leaving fold 2 out of what fold 1 leaves is the same fit as the other way round, and is made once. Unless `rows`
-    are all the samples, the fits only weigh the members of a stack that is being scored, and need few negatives.
+    are all the samples, the fits only weigh the members of a stack that is being scored, and may be rough.
     If `rows` cut through folds, no fit can be shared, and just two are made: on the odd folds and on the even ones.
     """
     groups = folds[rows] if np.isin(folds, folds[rows]).sum() == len(rows) else folds[rows] % 2
