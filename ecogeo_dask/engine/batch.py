@@ -19,7 +19,7 @@ FeaturePart = tuple[str, str]  # a feature's name and one of its parts
 Binder = Callable[[np.ndarray], np.ndarray]  # from class codes to places in a feature's classes
 Places = tuple[slice, slice | np.ndarray]  # a stretch of the pixels, and which of them are meant
 
-_BATCH = 16_384
+_BATCH = 32_768
 _MOST_TABLED_CODES = 2**16
 
 

@@ -22,10 +22,8 @@ from ecogeo_dask.factors.terrain import derivatives
 from ecogeo_dask.factors.terrain.coarse_dem import CoarseDem, is_coarse
 from ecogeo_dask.factors.terrain.context import context_layers
 from ecogeo_dask.factors.terrain.neighbourhood import Relief, Tpi
-from ecogeo_dask.raster.folder import Folder
 from ecogeo_dask.raster.grid import Window
 from ecogeo_dask.raster.layer import LastReadKept, Layer, Pixelwise, WithoutNotes
-from ecogeo_dask.raster.store.handover import Leaving, Taking
 from ecogeo_dask.raster.store.records import entry_name
 from ecogeo_dask.sources.files.paths import expand, file_type
 from ecogeo_dask.sources.raster.gap_filling import GapFilled
@@ -43,13 +41,10 @@ from ecogeo_dask.workflow.worker_checks import within_reach
 
 
 class Builder:
-    """Makes each factor's layer once. Layers are not masked, so derived factors see beyond the boundary.
+    """Makes each factor's layer once. Layers are not masked, so derived factors see beyond the boundary."""
 
-    In `scratch`, routing leaves the tiles of a DEM that it has warped, for the factors to take.
-    """
-
-    def __init__(self, job: RunState, context_of: str | None = None, scratch: Folder | None = None) -> None:
-        self.job, self.grid, self.context_of, self.scratch = job, job.site.grid, context_of, scratch
+    def __init__(self, job: RunState, context_of: str | None = None) -> None:
+        self.job, self.grid, self.context_of = job, job.site.grid, context_of
         self.notes: dict[str, list[str]] = {}
         self.from_catalogs: dict[str, Any] = {}  # the layers that read a catalogue's files, before gaps are filled
         self._layers: dict[str, Layer] = {}
@@ -170,12 +165,7 @@ class Builder:
     def routed(self, name: str) -> Catchment:
         """Route flow over an elevation factor, unless the store holds the result."""
         folder = self.job.store.work(routing_entry(self.job, name))
-        dem, shared = self.parent(name), self.layer(name)
-        if self.scratch and name in self._rasters and isinstance(shared, LastReadKept):
-            source, kept = shared.layer, self.scratch / name
-            dem = WithoutNotes(LastReadKept(Leaving(source, kept, self.job.site.region.touches), shared.margin))
-            shared.layer = Taking(source, kept)
-        return on_a_worker(route, dem, self.routing_extent(name), folder, self.job.tile)
+        return on_a_worker(route, self.parent(name), self.routing_extent(name), folder, self.job.tile)
 
     def within_reach(self, layer: Any) -> Layer:
         """Make a layer read copies in the output store, if the workers cannot see its files themselves."""

@@ -100,7 +100,8 @@ def _find_shores(ties: np.ndarray, shores: np.ndarray, distances: np.ndarray) ->
     for row in range(ties.shape[0] - 2):
         north, middle, south, shore, out = ties[row], ties[row + 1], ties[row + 2], shores[row + 1], distances[row + 1]
         for x in range(middle.size - 2):
-            shore[x + 1] = middle[x + 1] & _equal_to(around(north, middle, south, x), 0) != 0
+            if middle[x + 1]:
+                shore[x + 1] = middle[x + 1] & _equal_to(around(north, middle, south, x), 0) != 0
         for x in range(middle.size):
             out[x] = FAR if middle[x] else 0
 
@@ -142,5 +143,6 @@ def _point_nearer(ties: np.ndarray, distances: np.ndarray, directions: np.ndarra
         north, middle, south = distances[row], distances[row + 1], distances[row + 2]
         tied, ways = ties[row + 1], directions[row + 1]
         for x in range(middle.size - 2):
-            nearer = np.uint8(tied[x + 1] & _equal_to(around(north, middle, south, x), np.int32(middle[x + 1] - 1)))
-            ways[x + 1] = lowest_bit(nearer) if nearer else ways[x + 1]
+            if tied[x + 1]:
+                nearer = np.uint8(tied[x + 1] & _equal_to(around(north, middle, south, x), np.int32(middle[x + 1] - 1)))
+                ways[x + 1] = lowest_bit(nearer) if nearer else ways[x + 1]

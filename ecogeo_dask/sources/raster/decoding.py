@@ -70,7 +70,7 @@ class Decoder:
             for code in self._fills_among(flat) if doubtful else ():
                 flat[flat == code] = np.nan
                 if code in LIKELY:
-                    untagged += 1
+                    untagged = True
                 else:
                     note(
                         f"{self.label} holds {code:.7g}, which does not fit its other values and is taken as missing. "
@@ -185,17 +185,17 @@ def _scan(values: np.ndarray, tag: float, slack: float, low: float, high: float,
 @kernel
 def _blank_missing(
     values: np.ndarray, tag: float, slack: float, low: float, high: float, zero: float
-) -> tuple[int, int]:
-    """Put NaN for what is missing. Count those that are not exactly the tag, and the others that may be fill."""
-    untagged = doubtful = 0
+) -> tuple[bool, bool]:
+    """Put NaN for what is missing. Tell whether any of it is not exactly the tag, and whether the rest may hold fill."""
+    untagged = doubtful = np.int32(0)
     for i in range(values.size):
         value = values[i]
         missing = _is_missing(value, tag, slack)
-        untagged += missing & (value != tag)
+        untagged = np.int32(untagged | np.int32(missing & (value != tag)))
         value = np.float32(np.nan) if missing else value
-        doubtful += _is_doubtful(value, low, high, zero)
+        doubtful = np.int32(doubtful | np.int32(_is_doubtful(value, low, high, zero)))
         values[i] = value
-    return untagged, doubtful
+    return bool(untagged), bool(doubtful)
 
 
 @kernel

@@ -38,6 +38,7 @@ COVERS = {
     )
 }
 _STACK_PIXELS = 2**24  # of the scenes' indices, held for their median
+_RUN = 256  # pixels whose medians are taken together
 _SHARED_PIXELS = 2**22  # of each band of a scene, held for several indices
 
 
@@ -149,7 +150,7 @@ def _medians(near: Sequence[Sequence[Warp]], window: Window) -> list[np.ndarray]
             values[:] = replace(warp, sheet=replace(scene, decoded=decoded)).read(window)[0]
     for stack in stacks:
         if len(stack) > 1:
-            _median(stack.reshape(len(stack), -1), np.empty(len(stack), np.float32))
+            _median(stack.reshape(len(stack), -1), np.empty((len(stack), _RUN), np.float32), np.empty(_RUN, np.int32))
     return [stack[0].copy() if len(stack) else blank(window) for stack in stacks]
 
 
@@ -258,17 +259,25 @@ def _look_up(codes: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _median(stack: np.ndarray, ranked: np.ndarray) -> None:
-    """Put each column's median, of the values that are not NaN, in its first row."""
-    for pixel in range(stack.shape[1]):
-        count = 0
-        for scene in range(stack.shape[0]):
-            value = stack[scene, pixel]
-            if value == value:
-                # An insertion by min and max, which leaves the processor no branch to guess.
-                for rank in range(count):
-                    ranked[rank], value = min(ranked[rank], value), max(ranked[rank], value)
-                ranked[count] = value
-                count += 1
-        if count:
-            stack[0, pixel] = (ranked[(count - 1) // 2] + ranked[count // 2]) / 2
+def _median(stack: np.ndarray, ranked: np.ndarray, counts: np.ndarray) -> None:
+    """Put each column's median, of the values that are not NaN, in its first row.
+
+    A run of columns is sorted at once, by minima and maxima of whole rows, with infinity in place of NaN.
+    """
+    for start in range(0, stack.shape[1], counts.size):
+        out = stack[0, start : start + counts.size]
+        counts[:] = 0
+        for scene in range(len(stack)):
+            values, higher = stack[scene, start:], ranked[scene]
+            for x in range(out.size):
+                counts[x] += values[x] == values[x]
+                higher[x] = values[x] if values[x] == values[x] else np.float32(np.inf)
+            for rank in range(scene):
+                lower = ranked[rank]
+                for x in range(out.size):
+                    a, b = lower[x], higher[x]
+                    lower[x], higher[x] = a if a < b else b, b if a < b else a
+        for x in range(out.size):
+            count = np.uint32(counts[x])
+            if count:
+                out[x] = (ranked[np.uint32(count - 1) >> 1, x] + ranked[count >> 1, x]) / 2

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cache
 
 from ecogeo_dask.maps.cube import Cube
-from ecogeo_dask.raster.folder import is_remote
 from ecogeo_dask.raster.layer import Layer
 from ecogeo_dask.raster.store.entries import Mask
 from ecogeo_dask.raster.store.picks import Picks
-from ecogeo_dask.raster.store.records import WORK, entry_name
+from ecogeo_dask.raster.store.records import entry_name
 from ecogeo_dask.raster.store.stored_layer import StoredLayer
 from ecogeo_dask.report.summary import FactorSummary, GridSummary, Summary
 from ecogeo_dask.study.context import CONTEXT, WIDEST_FIRST
@@ -67,9 +66,7 @@ def compute_factors(
 
     This needs no support, so a support may be drawn from a factor.
     """
-    study, region, keys = job.study, job.site.region, dict(job.factor_keys)
-    scratch = entry_name("heights", digest(keys)) + WORK
-    builder = Builder(job, context_of, None if is_remote(job.store.folder.url) else job.store.folder / scratch)
+    study, region, builder, keys = job.study, job.site.region, Builder(job, context_of), dict(job.factor_keys)
     if context_of:
         keys |= dict.fromkeys(WIDEST_FIRST, digest(keys[context_of], study.depends_on(context_of)))
 
@@ -80,8 +77,6 @@ def compute_factors(
 
     mask = Mask(region, region.touches)
     factors = job.store.layers(keys, open_layers, mask, job.tile, "Factors", builder.notes, picks)
-    if builder.scratch:
-        job.store.folder.remove(scratch)
     for name, factor in study.factors.items():
         if not factors[name].tally.weight:
             raise StudyError(
