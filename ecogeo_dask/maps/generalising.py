@@ -1,14 +1,13 @@
 """Zones as polygons that a planner can use: patches under a least area join their largest neighbour."""
 
 import math
-from collections.abc import Iterator
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 from rasterio import features
-from shapely.geometry import shape
 
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer
@@ -28,8 +27,15 @@ class GeneralisedZones(NamedTuple):
     def polygons(self, code: int) -> Iterator[np.ndarray]:
         """The patches of one zone, a batch at a time."""
         found = features.shapes(self.codes, self.codes == code, transform=self.grid.transform)
-        while batch := [shape(outline) for outline, _ in islice(found, _POLYGONS_AT_A_TIME)]:
-            yield np.array(batch, shapely.Geometry)
+        while batch := [_rings(outline) for outline, _ in islice(found, _POLYGONS_AT_A_TIME)]:
+            owners = np.arange(len(batch)).repeat([len(rings) for rings in batch])
+            yield shapely.polygons(list(chain(*batch)), indices=owners)
+
+
+def _rings(outline: Mapping[str, Any]) -> list[shapely.LinearRing]:
+    """The shell and the holes of a GeoJSON polygon. shapely's `shape` would look at each point in Python."""
+    flat = (np.fromiter(chain.from_iterable(ring), float, 2 * len(ring)) for ring in outline["coordinates"])
+    return [shapely.linearrings(numbers.reshape(-1, 2)) for numbers in flat]
 
 
 def generalise(zones: Layer, window: Window, min_area: float) -> GeneralisedZones:

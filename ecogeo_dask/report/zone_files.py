@@ -3,6 +3,8 @@
 import io
 import warnings
 import zipfile
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -10,15 +12,17 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyogrio
+import pyproj
 import shapely
 
 from ecogeo_dask.maps.generalising import GeneralisedZones
 from ecogeo_dask.report.style.qgis import NOT_IN_XML, polygon_style
 from ecogeo_dask.report.style.schemes import Classes
-from ecogeo_dask.sources.vector.geometry import project
+from ecogeo_dask.sources.vector.geometry import project_points
 from ecogeo_dask.sources.warp.projection import LONLAT, horizontal
 
 _OPACITY = "a0"  # in a KML colour, so that the ground shows through
+_LONGEST_EDGE = 1000  # metres, so that a straight edge keeps its course in degrees
 
 
 def write_geopackage(path: Path, zones: GeneralisedZones, scheme: Classes, title: str) -> int:
@@ -45,9 +49,9 @@ def write_geopackage(path: Path, zones: GeneralisedZones, scheme: Classes, title
 
 def write_kmz(path: Path, zones: GeneralisedZones, scheme: Classes, title: str) -> int:
     """Each zone is a folder, which a reader can hide."""
-    count, crss = 0, (horizontal(zones.grid.crs), horizontal(LONLAT))
+    count, crs = 0, horizontal(zones.grid.crs)
     with (
-        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive,
+        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=4) as archive,
         io.TextIOWrapper(archive.open("doc.kml", "w"), "utf-8") as file,
     ):
         file.write('<?xml version="1.0" encoding="UTF-8"?>\n<kml xmlns="http://www.opengis.net/kml/2.2">\n')
@@ -59,7 +63,7 @@ def write_kmz(path: Path, zones: GeneralisedZones, scheme: Classes, title: str) 
             file.write(f"<Folder>{_name(name)}\n")
             for shapes in zones.polygons(code):
                 start = f"<Placemark>{_name(name)}<styleUrl>#zone{code}</styleUrl>"
-                file.writelines(f"{start}{_polygons(shape)}</Placemark>\n" for shape in project(shapes, *crss))
+                file.writelines(f"{start}{polygon}</Placemark>\n" for polygon in _polygons(shapes, crs))
                 count += len(shapes)
             file.write("</Folder>\n")
         file.write("</Document></kml>\n")
@@ -70,14 +74,18 @@ def _name(text: str) -> str:
     return f"<name>{escape(NOT_IN_XML.sub(' ', text))}</name>"
 
 
-def _polygons(shape: shapely.Geometry) -> str:
-    if shape.geom_type != "Polygon":  # projecting may have had to repair it
-        return f"<MultiGeometry>{''.join(map(_polygons, shapely.get_parts(shape)))}</MultiGeometry>"
-    shape = shapely.orient_polygons(shape)
-    rings = [_ring("outerBoundaryIs", shape.exterior), *(_ring("innerBoundaryIs", hole) for hole in shape.interiors)]
-    return f"<Polygon>{''.join(rings)}</Polygon>"
+def _polygons(shapes: np.ndarray, source: pyproj.CRS) -> Iterator[str]:
+    """Each polygon in KML. Rings are projected on their own, since checking a large polygon takes far longer."""
+    rings, owners = shapely.get_rings(shapely.orient_polygons(shapes), return_index=True)
+    rings = shapely.segmentize(rings, _LONGEST_EDGE)
+    points = project_points(shapely.get_coordinates(rings), source, horizontal(LONLAT))
+    each = iter(np.split(points, np.cumsum(shapely.get_num_coordinates(rings))[:-1]))
+    for count in np.bincount(owners):
+        shell = _ring("outerBoundaryIs", next(each))
+        holes = "".join(_ring("innerBoundaryIs", hole) for hole in islice(each, count - 1))
+        yield f"<Polygon>{shell}{holes}</Polygon>"
 
 
-def _ring(role: str, ring: shapely.LinearRing) -> str:
-    points = " ".join(f"{x:.7f},{y:.7f}" for x, y in shapely.get_coordinates(ring).tolist())
-    return f"<{role}><LinearRing><coordinates>{points}</coordinates></LinearRing></{role}>"
+def _ring(role: str, points: np.ndarray) -> str:
+    text = ("%.7f,%.7f " * len(points) % tuple(points.ravel().tolist())).rstrip()
+    return f"<{role}><LinearRing><coordinates>{text}</coordinates></LinearRing></{role}>"

@@ -186,7 +186,7 @@ def _scan(values: np.ndarray, tag: float, slack: float, low: float, high: float,
 def _blank_missing(
     values: np.ndarray, tag: float, slack: float, low: float, high: float, zero: float
 ) -> tuple[bool, bool]:
-    """Put NaN for what is missing. Tell whether any of it is not exactly the tag, and whether the rest may hold fill."""
+    """Put NaN for what is missing. Tell whether any is not exactly the tag, and whether the rest may hold fill."""
     untagged = doubtful = np.int32(0)
     for i in range(values.size):
         value = values[i]
