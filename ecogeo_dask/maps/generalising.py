@@ -1,21 +1,19 @@
 """Zones as polygons that a planner can use: patches under a least area join their largest neighbour."""
 
 import math
-from collections.abc import Iterator, Mapping
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-import shapely
 from rasterio import features
 
 from ecogeo_dask.raster.grid import Grid, Window
 from ecogeo_dask.raster.layer import Layer
+from ecogeo_dask.raster.outlines import outline_batches
 from ecogeo_dask.study.errors import StudyError
 from ecogeo_dask.study.limits import MAX_GENERALISED_PIXELS
 
 _BLOCK = 1024
-_POLYGONS_AT_A_TIME = 20_000
 
 
 class GeneralisedZones(NamedTuple):
@@ -26,16 +24,7 @@ class GeneralisedZones(NamedTuple):
 
     def polygons(self, code: int) -> Iterator[np.ndarray]:
         """The patches of one zone, a batch at a time."""
-        found = features.shapes(self.codes, self.codes == code, transform=self.grid.transform)
-        while batch := [_rings(outline) for outline, _ in islice(found, _POLYGONS_AT_A_TIME)]:
-            owners = np.arange(len(batch)).repeat([len(rings) for rings in batch])
-            yield shapely.polygons(list(chain(*batch)), indices=owners)
-
-
-def _rings(outline: Mapping[str, Any]) -> list[shapely.LinearRing]:
-    """The shell and the holes of a GeoJSON polygon. shapely's `shape` would look at each point in Python."""
-    flat = (np.fromiter(chain.from_iterable(ring), float, 2 * len(ring)) for ring in outline["coordinates"])
-    return [shapely.linearrings(numbers.reshape(-1, 2)) for numbers in flat]
+        return (shapes for shapes, _ in outline_batches(self.codes, self.codes == code, self.grid.transform))
 
 
 def generalise(zones: Layer, window: Window, min_area: float) -> GeneralisedZones:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
 import numpy as np
+import shapely
 from scipy import sparse
 
 from ecogeo_dask.raster.grid import Grid, Window
@@ -62,6 +63,10 @@ class Support(ABC):
     @abstractmethod
     def geometries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The whole outline of each, as shapely polygons."""
+
+    def near(self, shapes: shapely.STRtree, metres: float, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The positions among these places of those that reach within a distance of any of the shapes."""
+        return np.unique(shapes.query(self.geometries(rows, columns), "dwithin", distance=metres)[0])
 
     def neighbours(self, rows: np.ndarray, columns: np.ndarray) -> sparse.csr_array:
         """Which of these places touch, as a symmetric matrix of booleans."""

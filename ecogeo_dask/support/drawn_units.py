@@ -39,6 +39,7 @@ class DrawnUnits(UnitList):
     numbers: Layer  # of each pixel's unit, from 1
     counts: np.ndarray  # the pixels of each unit
     middles: np.ndarray  # the row and column of a pixel in each
+    windows: np.ndarray  # the top, left, bottom and right of the pixels of each
     outlines: Callable[[np.ndarray], np.ndarray]  # gives the polygons of units by their numbers
     spacing: float
 
@@ -65,6 +66,12 @@ class DrawnUnits(UnitList):
 
     def geometries(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return self.outlines(rows + 1)
+
+    def near(self, shapes: shapely.STRtree, metres: float, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Only those are outlined whose windows are near, with a pixel to spare for rounding."""
+        boxes = shapely.box(*self.pixels.grid.bounds(Window(*self.windows[rows].T).pad(1)))
+        maybe = np.unique(shapes.query(boxes, "dwithin", distance=metres)[0])
+        return maybe[super().near(shapes, metres, rows[maybe], columns[maybe])]
 
     def neighbours(self, rows: np.ndarray, columns: np.ndarray) -> sparse.csr_array:
         """They are found in the raster, since a country's outlines would take gigabytes."""

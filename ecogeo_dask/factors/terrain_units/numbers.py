@@ -1,21 +1,21 @@
 """Finished slope units: the layer of their numbers, what is known of each, and their outlines."""
 
-import threading
 from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import shapely
+from affine import Affine
 
 from ecogeo_dask.compute.tasks import run_tasks
 from ecogeo_dask.factors.hydrology.layers import Tiled
 from ecogeo_dask.factors.hydrology.seams import whole_tiles
 from ecogeo_dask.raster.grid import Window
+from ecogeo_dask.raster.outlines import all_outlines
 from ecogeo_dask.raster.store.array_files import load, name_of
 from ecogeo_dask.sources.warp.warping import enclosing
 from ecogeo_dask.study.scales import Legend
-
-_tracing = threading.Lock()  # rasterio silences a warning of its own there, which two threads at once would undo
 
 
 class UnitTable(NamedTuple):
@@ -45,8 +45,6 @@ class UnitNumbers(Tiled):
 
         A task holds one tile, and the caller only this batch. Consecutive numbers share tiles, and so are quickest.
         """
-        import shapely
-
         wanted, places = np.unique(np.asarray(numbers, np.int64), return_inverse=True)
         if wanted.size and not 1 <= wanted[0] <= wanted[-1] <= len(self.table.counts):
             raise IndexError(f"The units are numbered from 1 to {len(self.table.counts)}.")
@@ -63,16 +61,11 @@ class UnitNumbers(Tiled):
         return shapely.transform(shapes, lambda xy: np.column_stack(self.grid.centres(xy[:, 1], xy[:, 0])))[places]
 
 
-def _outlines(item: tuple[Window, np.ndarray], units: UnitNumbers) -> tuple[list[int], list[bytes]]:
+def _outlines(item: tuple[Window, np.ndarray], units: UnitNumbers) -> tuple[list[int], np.ndarray]:
     """The parts of some units in one tile. They are in the columns and rows of pixel centres, so they meet exactly."""
-    from affine import Affine
-    from rasterio.features import shapes
-    from shapely.geometry import shape
-
     tile, held = item
     window = tile.overlap(enclosing(held[:, 1:]))
     numbers = np.nan_to_num(units.read(window)).astype(np.int32)
     corner = Affine.translation(window.left - 0.5, window.top - 0.5)
-    with _tracing:
-        found = list(shapes(numbers, np.isin(numbers, held[:, 0]), 4, corner))
-    return [int(number) for _, number in found], [shape(part).wkb for part, _ in found]
+    parts, found = all_outlines(numbers, np.isin(numbers, held[:, 0]), corner)
+    return found.tolist(), shapely.to_wkb(parts)

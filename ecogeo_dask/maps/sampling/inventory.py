@@ -202,8 +202,8 @@ def _clear_of(
     clear, tried = usable[:0], 0
     while tried < len(usable) and len(clear) < wanted:
         part = usable[tried : tried + min(2 * wanted + 100, _MOST_TRIED)]
-        shapes = support.geometries(*np.divmod(places[part], support.grid.width))
-        clear = np.concatenate([clear, np.delete(part, tree.query(shapes, "dwithin", distance=buffer)[0])])
+        near = support.near(tree, buffer, *np.divmod(places[part], support.grid.width))
+        clear = np.concatenate([clear, np.delete(part, near)])
         tried += len(part)
     return clear[:wanted], len(clear) / max(1, tried)
 

@@ -16,6 +16,7 @@ from affine import Affine
 
 from ecogeo_dask.compute.tasks import retrying
 from ecogeo_dask.raster.grid import Bounds, Window
+from ecogeo_dask.raster.outlines import all_outlines
 from ecogeo_dask.sources.vector import geometry
 from ecogeo_dask.sources.vector.values import plain
 from ecogeo_dask.sources.vector.where import NoFeatures
@@ -181,12 +182,10 @@ def _classify(raster: LabelRaster, window: Window, positive: Any) -> tuple[np.nd
 
 
 def _outlines(ones: np.ndarray, raster: LabelRaster, window: Window) -> np.ndarray:
-    from rasterio.features import shapes
-
     if not ones.any():
         return np.empty(0, object)
     corner = np.array([window.left, window.top])
-    found = [shapely.Polygon(s["coordinates"][0], s["coordinates"][1:]) for s, _ in shapes(ones.view(np.uint8), ones)]
+    found, _ = all_outlines(ones.view(np.uint8), ones, Affine.identity())
     return shapely.transform(found, lambda pixels: np.column_stack(raster.transform @ tuple((pixels + corner).T)))
 
 

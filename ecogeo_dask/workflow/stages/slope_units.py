@@ -48,5 +48,6 @@ def draw_slope_units(job: RunState) -> UnitRaster:
         lambda: {"pixels": middles_of(pixels, numbers, units.table.windows).astype("<i4").tobytes()},
     )
     middles = np.frombuffer(stored["pixels"], "<i4").reshape(-1, 2)
-    job.use(DrawnUnits(pixels, numbers, units.table.counts, middles, units.polygons, math.sqrt(settings.area)))
+    table, spacing = units.table, math.sqrt(settings.area)
+    job.use(DrawnUnits(pixels, numbers, table.counts, middles, table.windows, units.polygons, spacing))
     return UnitRaster(numbers)
