@@ -77,7 +77,7 @@ class PickedCube(Cube):
 
 def _picked_or_read(visit: Visit, layers: Mapping[str, StoredLayer], folder: Folder) -> Columns:
     (tile, index), entries = visit, {name: layer.entry for name, layer in layers.items()}
-    found = picked(folder, entries, tile, np.ravel_multi_index(index, tile.shape))
+    found = picked(folder, entries, tile, index[0] * tile.shape[1] + index[1])
     return found | _read_and_call(visit, _pick, {name: layers[name] for name in layers if name not in found}, ())
 
 

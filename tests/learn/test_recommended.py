@@ -1,5 +1,6 @@
 """The recommended defaults: additive learners, balanced scores, the spatial stack, groups, and slides per area."""
 
+from collections import Counter
 from itertools import combinations
 from math import comb
 
@@ -129,6 +130,16 @@ def test_only_the_forest_and_the_fits_inside_a_scored_stack_take_few_negatives(f
     assert few[["gam", "random_forest", "logistic_regression"]].tolist() == [10 + 2, 19, 0]
     scores = pd.Series(found.model.members["random_forest"].predict_proba(samples)[:, 1])
     assert scores.groupby(samples["label"]).mean().mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_only_the_fits_inside_a_scored_stack_have_fewer_trees_and_never_a_users(generated, fits_made):
+    params = {"xgboost": {"n_estimators": 3}}
+    found = eg.assess(generated(300), learners=["lightgbm", "xgboost"], params=params, repeats=1)
+    settings = Counter((learner, given) for learner, _, given, *_ in fits_made)
+    assert settings["lightgbm", "{}"] == 1 + 5 + 1  # the final fit, the folds and the random split
+    assert settings["lightgbm", repr({"n_estimators": 50, "learning_rate": 3 * 0.05})] == 10 + 2
+    assert settings["xgboost", repr(params["xgboost"])] >= 19
+    assert {len(model.members["lightgbm"].form.roots) for model in (found.model, *found.fold_models)} == {150}
 
 
 def test_a_held_out_folds_labels_never_reach_its_stack(generated):

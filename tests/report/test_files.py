@@ -6,6 +6,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
 import pytest
 import rasterio
@@ -116,6 +117,12 @@ def test_tables_keep_formulas_as_text(hills):
     again = pd.read_csv(io.BytesIO(as_csv(table)))
     assert list(again["'=head"]) == ["'@sum", "-5", "'-0.3 to 0.2", "'-1+1"]
     assert list(again["number"]) == list(table["number"])
+
+
+def test_a_long_table_is_written_in_parts_as_pandas_would_write_it_whole():
+    table = pd.DataFrame({"n": range(4500), "value": np.linspace(0, 1, 4500, dtype="float32"), "rock": "tuff"})
+    table.loc[4400, ["value", "rock"]] = np.nan, "đá, vôi"
+    assert as_csv(table) == table.to_csv(index=False, lineterminator="\n").encode("utf-8-sig")
 
 
 def test_the_same_findings_give_the_same_bytes_on_other_workers(hills, client):

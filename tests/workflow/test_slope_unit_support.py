@@ -62,6 +62,13 @@ def test_slides_label_their_units_and_a_place_is_explained_by_its_unit(mapped):
     assert (place.unit, place.probability) == (unit["id"], pytest.approx(unit["probability"]))
 
 
+def test_negatives_keep_the_buffer_by_their_outlines_and_not_by_their_boxes(mapped):
+    hills, results, cells, _ = mapped
+    drawn = shapely.multipoints(results.samples.query("label == 0")[["x", "y"]].to_numpy())
+    negatives, slides = cells[cells.intersects(drawn)], shapely.multipoints(hills.slides.to_numpy())
+    assert negatives.envelope.distance(slides).min() < 60 < negatives.distance(slides).min()
+
+
 def test_no_tile_size_changes_the_units_and_a_rerun_draws_nothing(mapped):
     hills, _, cells, _ = mapped
     pd.testing.assert_frame_equal(gpd.read_file(hills.folder / "again/cells.gpkg"), cells, check_exact=True)

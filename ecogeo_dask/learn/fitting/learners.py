@@ -252,7 +252,7 @@ def rough_params(name: str, labels: np.ndarray) -> Params:
     """A third of the recommended trees, each of three times the effect. They rank the samples much as all would."""
     learner = LEARNERS[name]
     usual = learner.recommended(FitSize.of(labels))
-    if learner.size not in usual:
+    if not learner.size or learner.size not in usual:
         return {}
     rate = {"learning_rate": _ROUGHER * usual["learning_rate"]} if "learning_rate" in usual else {}
     return {learner.size: usual[learner.size] // _ROUGHER} | rate

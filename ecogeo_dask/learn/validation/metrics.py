@@ -73,7 +73,7 @@ def captured(spans: Sequence[Spans]) -> tuple[np.ndarray, np.ndarray, float]:
     tied = end > start
     alone, first, width = np.sort(end[~tied]), start[tied], (end - start)[tied]
     x = np.linspace(0, 1, CURVE_POINTS)
-    spread = np.array([np.clip((share - first) / width, 0, 1).sum() for share in x])
+    spread = np.array([np.clip((share - first) / width, 0, 1).sum() for share in x]) if len(first) else 0
     y = (np.searchsorted(alone, x + 1e-12, "right") + spread) / len(start)
     # Positives above every other rise at x = 0, so the origin is a point of its own.
     return np.append(0, x), np.append(0, y), float(1 - (start + end).mean() / 2)
