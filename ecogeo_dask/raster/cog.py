@@ -42,6 +42,7 @@ class BlockIndex(NamedTuple):
 
 
 Keep = Callable[[BlockIndex, np.ndarray], None]  # arrays, unlike bytes, pass between processes without being copied
+Touches = Callable[[Window], bool]
 
 
 class _NotBytes(Exception):
@@ -49,12 +50,19 @@ class _NotBytes(Exception):
 
 
 def write_cog(
-    layer: Layer, folder: Folder, name: str, *, tile: int, colours: Colours | None = None, description: str = ""
+    layer: Layer,
+    folder: Folder,
+    name: str,
+    *,
+    tile: int,
+    colours: Colours | None = None,
+    description: str = "",
+    touches: Touches | None = None,
 ) -> None:
     """Write classes from 1 to 255 as bytes, with 0 for nodata and `colours`; all else as float32 with NaN.
 
     If `colours` has one for 0, classes from 0 to 254 are bytes, with 255 for nodata. `tile` is the size of the chunks
-    in which the layer is stored.
+    in which the layer is stored. Windows that `touches` rejects are known to be empty, and are not read.
     """
     codes = [*layer.legend.classes, *(colours or ())]
     classes = bool(colours) or layer.legend.scale == "categorical"
@@ -65,7 +73,7 @@ def write_cog(
         tags = describe(layer.grid, layer.legend, dtype, colours, description, nodata)
         with folder.creating(name) as path, TemporaryFile(dir=path.parent) as scratch, path.open("wb") as file:
             spool = Spool(scratch, layer.grid)
-            _Pyramid(layer, dtype, averaged, tile, nodata).build(spool.add, f"Writing {name}")
+            _Pyramid(layer, dtype, averaged, tile, nodata).build(spool.add, f"Writing {name}", touches)
             spool.write(file, tags, _empty_block(dtype, nodata))
 
     try:
@@ -86,13 +94,16 @@ class _Pyramid:
     tile: int
     nodata: int  # of bytes
 
-    def build(self, keep: Keep, label: str) -> None:
+    def build(self, keep: Keep, label: str, touches: Touches | None) -> None:
         root = BlockIndex(len(level_shapes(self.layer.grid)) - 1, 0, 0)
         cut = min(root.level, _level_spanning(max(self.tile, TASK_PIXELS)))
         ahead = 16 if self.dtype == "uint8" else 2  # floats hardly shrink, so few of their blocks may wait in memory
-        subtrees = run_tasks(_compress_subtree, list(self.below(root, cut)), self, label=label, ahead=ahead)
+        filled = dict.fromkeys(place for place in self.below(root, cut) if not touches or touches(place.window))
+        subtrees = run_tasks(_compress_subtree, list(filled), self, label=label, ahead=ahead)
 
-        def from_worker(_: BlockIndex) -> np.ndarray | None:
+        def from_worker(subtree: BlockIndex) -> np.ndarray | None:
+            if subtree not in filled:
+                return None
             blocks, halved = next(subtrees)
             for place, block in blocks.items():
                 keep(place, block)

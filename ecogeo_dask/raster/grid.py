@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -47,11 +48,11 @@ class Window(NamedTuple):
         """This window, row by row, cut at every multiple of `size` from the grid's corner."""
         if not self.size:
             return []
-        return [
-            self.overlap(Window(top, left, top + size, left + size))
-            for top in range(self.top // size * size, self.bottom, size)
-            for left in range(self.left // size * size, self.right, size)
-        ]
+        rows, columns = (
+            list(pairwise([start, *range((start // size + 1) * size, end, size), end]))
+            for start, end in ((self.top, self.bottom), (self.left, self.right))
+        )
+        return [Window(top, left, bottom, right) for top, bottom in rows for left, right in columns]
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class RunLog:
     def __init__(self, job: RunState, notes: list[str]) -> None:
         self._job, self._notes = job, notes
         self._stages: dict[str, StageSummary] = {}
-        self._results: list[StageResult] = []
+        self._results: dict[str, Any] = {}
         self.start_stage()
 
     def start_stage(self) -> None:
@@ -38,11 +38,13 @@ class RunLog:
 
     def finished(self, stage: Stage, *results: StageResult) -> Stage:
         """Record a stage with its results, and give its name back."""
+        for result in results:
+            for key, value in result.summary().items():
+                self._results[key] = self._results.get(key, {}) | value if key in _SHARED_KEYS else value
         store, seconds = self._job.store, round(time.perf_counter() - self._started, 3)
         self._stages[stage] = StageSummary(
             seconds=seconds, tiles_computed=store.tiles_computed, tiles_reused=store.tiles_reused
         )
-        self._results += results
         return stage
 
     def summary(self) -> Summary:
@@ -62,10 +64,7 @@ class RunLog:
             whole["store"] = os.path.relpath(self._job.store.folder.url, self._job.output.folder.url).replace(
                 os.sep, "/"
             )
-        for result in self._results:
-            for key, value in result.summary().items():
-                whole[key] = whole.get(key, {}) | value if key in _SHARED_KEYS else value
-        return cast(Summary, whole)
+        return cast(Summary, whole | self._results)
 
 
 def entries_of(layers: Mapping[str, StoredLayer]) -> dict[str, str]:

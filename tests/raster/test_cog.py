@@ -109,6 +109,15 @@ def test_the_bytes_depend_on_neither_tiles_nor_workers(tmp_path, request):
     assert written(layer, tmp_path).read_bytes() == expected
 
 
+def test_windows_known_to_be_empty_are_not_read_and_change_no_byte(tmp_path):
+    layer, seen = generated((600, 4200)), []
+    layer.values[:, 2048:4096] = np.nan
+    expected, read_window = written(layer, tmp_path).read_bytes(), layer.read
+    layer.read = lambda window: seen.append(window.left) or read_window(window)
+    assert written(layer, tmp_path, touches=lambda window: window.left != 2048).read_bytes() == expected
+    assert sorted(seen) == [0, 1024, 4096]
+
+
 @pytest.mark.parametrize("held", [Window(0, 0, 0, 0), Window(20_000, 9000, 20_010, 9010)])
 def test_empty_blocks_take_little_room(tmp_path, held):
     grid = Grid(CRS.to_wkt(), 0, 0, 30, 30, 30_000, 28_000)

@@ -51,9 +51,6 @@ class Mask:
     weights: Layer
     touches: Callable[[Window], bool]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Mask, (self.weights, getattr(self.touches, "__wrapped__", self.touches))  # a cache cannot be pickled
-
 
 @dataclass
 class Store:

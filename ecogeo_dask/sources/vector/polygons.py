@@ -44,10 +44,18 @@ class Region(PolygonLayer):
 
     def __init__(self, geometry: shapely.Geometry | None, grid: Grid) -> None:
         super().__init__([shapely.box(*grid.bounds()) if geometry is None else geometry], [1], grid, Legend())
-        self.geometry = geometry
+        self.geometry, self._touched = geometry, dict[Window, bool]()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_touched": {}}  # workers ask about other windows
 
     def touches(self, window: Window) -> bool:
-        return self.grid.window.overlap(window).size > 0 if self.geometry is None else super().touches(window)
+        """Answers are kept, since every pass asks about the same tiles."""
+        if self.geometry is None:
+            return self.grid.window.overlap(window).size > 0
+        if window not in self._touched:
+            self._touched[window] = super().touches(window)
+        return self._touched[window]
 
 
 def open_polygons(source: "Source", grid: Grid, scale: Scale, classes: Mapping[int, str] | None = None) -> Layer:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
 
 from ecogeo_dask.maps.cube import Cube
 from ecogeo_dask.raster.layer import Layer
@@ -96,7 +95,7 @@ def store_support(job: RunState, support: Support) -> StoredSupport:
         entries[name] = entry_name(name, key)
         job.store.files(entries[name], make)
     # The weights of pixels are quicker to make again than to read.
-    mask = Mask(weights if support.aggregates else support.weights, cache(support.touches))
+    mask = Mask(weights if support.aggregates else support.weights, support.touches)
     grid = describe_grid(job.site, support, weights.tally.weight * support.unit_area / 1e6)
     return StoredSupport(support, weights, mask, tile, grid, entries)
 

@@ -42,7 +42,10 @@ def write_rasters(
         colours = zone_colours(study.zone_count, RECIPES[study.recipe].high_is_bad) if name == "zones" else None
         label, file = map_label(name, drivers), f"{subfolder}{name}.tif"
         keys[file] = digest(layer.key, colours)
-        writes[file] = partial(write_cog, layer, folder, file, tile=layer.tile, colours=colours, description=label)
+        touches = region.touches if layer.grid == region.grid else None
+        writes[file] = partial(
+            write_cog, layer, folder, file, tile=layer.tile, colours=colours, description=label, touches=touches
+        )
     job.output.publish_together(keys, lambda files: on_workers([writes[file] for file in files]))
     return rasters
 
