@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ecogeo_dask.sources.labels.inventory import Inventory
     from ecogeo_dask.support.base import Support
 
-_BLOCK = 2048  # pixels; it is fixed, so that the tile size changes nothing
+_BLOCK = 1024  # pixels
 _SPACINGS = 2  # by which the hull is widened
 _ROOM = 2  # pixels that the hull reaches beyond `buffer` at the least, so that there is room for negatives
 
@@ -81,10 +81,14 @@ class Survey:
             return starts, starts + 1
         layer, edges = Region(self.outline, grid), [np.empty(0, np.int64)]
         for block in filter(layer.touches, layer.extent.overlap(grid.window).tiles(_BLOCK)):
-            changes = np.diff(layer.read(block) > 0, prepend=False, append=False)
-            rows, columns = np.divmod(np.flatnonzero(changes), changes.shape[1])  # much quicker than `nonzero`
+            if layer.outlines.may_cross(block):
+                changes = np.diff(layer.read(block) > 0, prepend=False, append=False)
+                rows, columns = np.divmod(np.flatnonzero(changes), changes.shape[1])  # much quicker than `nonzero`
+            else:  # all of it is inside
+                rows, columns = np.arange(block.shape[0]).repeat(2), np.tile([0, block.shape[1]], block.shape[0])
             edges.append((rows + block.top) * grid.width + columns + block.left)
-        starts, ends = np.sort(np.concatenate(edges).reshape(-1, 2), axis=0).T
+        places, counts = np.unique(np.concatenate(edges), return_counts=True)
+        starts, ends = places[counts == 1].reshape(-1, 2).T  # an edge that comes twice joins two runs
         return starts, ends
 
 
