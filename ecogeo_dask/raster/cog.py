@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from tempfile import TemporaryFile
 from typing import NamedTuple
 
 import numpy as np
@@ -71,8 +70,7 @@ def write_cog(
 
     def write(dtype: str) -> None:
         tags = describe(layer.grid, layer.legend, dtype, colours, description, nodata)
-        with folder.creating(name) as path, TemporaryFile(dir=path.parent) as scratch, path.open("wb") as file:
-            spool = Spool(scratch, layer.grid)
+        with folder.creating(name) as path, Spool(path.parent, layer.grid) as spool, path.open("wb") as file:
             _Pyramid(layer, dtype, averaged, tile, nodata).build(spool.add, f"Writing {name}", touches)
             spool.write(file, tags, _empty_block(dtype, nodata))
 

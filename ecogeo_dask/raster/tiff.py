@@ -8,7 +8,11 @@ A block without data is written too: GDAL would read one that is left out as nod
 
 import struct
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryFile
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -18,6 +22,7 @@ from ecogeo_dask.study.scales import Legend
 
 BLOCK = 512
 CLASSIC_BYTES = 2**32  # a larger file is a BigTIFF
+_BANDS = 4  # few, since each is an open file and a run may write dozens of TIFFs at once
 
 Colours = Mapping[int, tuple[int, int, int]]
 
@@ -38,36 +43,47 @@ class Tag(NamedTuple):
     values: np.ndarray
 
 
-class Spool:
-    """Takes compressed blocks in any order, and keeps them in a scratch file."""
+class Spool(ExitStack):
+    """Takes compressed blocks in any order, and keeps them in scratch files in a local folder.
 
-    def __init__(self, scratch: BinaryIO, grid: Grid) -> None:
-        self.scratch, self.shapes = scratch, level_shapes(grid)
+    Each is deleted as soon as it has been copied, so that the TIFF is never on the disk twice.
+    """
+
+    def __init__(self, folder: Path, grid: Grid) -> None:
+        super().__init__()
+        self.shapes = level_shapes(grid)
         self.starts = [np.zeros((-(-h // BLOCK), -(-w // BLOCK)), np.int64) for h, w in self.shapes]
         self.lengths = [np.zeros_like(starts) for starts in self.starts]
+        self._parts = [self.enter_context(TemporaryFile(dir=folder)) for _ in range(1 + _BANDS)]  # noqa: SIM115
 
     def add(self, place: tuple[int, int, int], block: np.ndarray) -> None:
         level, row, column = place
-        self.starts[level][row, column], self.lengths[level][row, column] = self._append(block), len(block)
-
-    def _append(self, block: np.ndarray) -> int:
-        start = self.scratch.tell()
-        self.scratch.writelines((struct.pack("<I", len(block)), block.data, block[-4:].data))
-        return start
+        scratch = self._parts[self._part_of(level, row)]
+        self.starts[level][row, column], self.lengths[level][row, column] = scratch.tell(), len(block)
+        scratch.writelines(_framed(block))
 
     def write(self, file: BinaryIO, tags: Mapping[int, Tag], empty: np.ndarray) -> None:
         """Write the whole TIFF, with the compressed block `empty` wherever none was added."""
-        start = self._append(empty)
         for starts, lengths in zip(self.starts, self.lengths, strict=True):
             absent = lengths == 0
-            starts[absent], lengths[absent] = start, len(empty)
+            starts[absent], lengths[absent] = -1, len(empty)
         body = sum(int((lengths + 8).sum()) for lengths in self.lengths)
         big = len(self._header(tags, 0, big=False)) + body >= CLASSIC_BYTES
         file.write(self._header(tags, len(self._header(tags, 0, big)), big))
-        for starts, lengths in zip(self.starts[::-1], self.lengths[::-1], strict=True):
-            for start, length in zip(starts.ravel().tolist(), lengths.ravel().tolist(), strict=True):
-                self.scratch.seek(start)
-                file.write(self.scratch.read(length + 8))
+        rows = [(level, row) for level in reversed(range(len(self.shapes))) for row in range(len(self.starts[level]))]
+        for part, its_rows in groupby(rows, lambda place: self._part_of(*place)):
+            with self._parts[part] as scratch:
+                for level, row in its_rows:
+                    for start, length in zip(self.starts[level][row], self.lengths[level][row], strict=True):
+                        if start < 0:
+                            file.writelines(_framed(empty))
+                        else:
+                            scratch.seek(start)
+                            file.write(scratch.read(length + 8))
+
+    def _part_of(self, level: int, row: int) -> int:
+        """The overviews share the first scratch file, and each of the others holds a band of the full resolution."""
+        return 0 if level else 1 + row * _BANDS // len(self.starts[0])
 
     def _header(self, tags: Mapping[int, Tag], position: int, big: bool) -> bytes:
         """All that comes before the first block, which is at `position`."""
@@ -82,6 +98,10 @@ class Spool:
             directory |= {code: _tag(_LONG, values) for code, values in own.items()}
             directories.insert(0, directory | {_OFFSETS: _tag(_LONG8 if big else _LONG, offsets)})
         return (_BIG if big else _CLASSIC).pack(directories)
+
+
+def _framed(block: np.ndarray) -> tuple[bytes | memoryview, ...]:
+    return struct.pack("<I", len(block)), block.data, block[-4:].data
 
 
 def level_shapes(grid: Grid) -> list[tuple[int, int]]:

@@ -223,17 +223,18 @@ def _store_tile(
             if name not in pending:
                 with suppress(Damaged):
                     values = target.read(tile)
-            if values is None:
+            if is_new := values is None:
                 with collecting_notes() as notes, blaming(f"factors.{name}"):
                     values = layer.read(tile)
                 for text in notes:
                     target.keep_note(f"{name}: {shorten(text)}")
                     noted = True
                 values = only_where_weighted(values, weight) if masked else values
-                start(target.chunks.write, tile, values)
             tallies.append(tally_of(values, weight, layer.legend.scale == "categorical"))
             samples.append(parts.sample(tile, values))
             picked[target.entry] = values.take(places)
+            if is_new:  # last, since writing pushes the values out of the processor's cache
+                start(target.chunks.write, tile, values)
         parts.write(tile, samples)
         if picks:
             picks.write(tile, places, picked)

@@ -23,7 +23,8 @@ def sample_ground(
     """
     support, step, stored = places.support, places.weights.step, {**layers, "weight": places.weights}
     overviews = overviews_of(stored)
-    rows, columns = np.nonzero(complete(overviews, list(stored)))
+    width = overviews["weight"].shape[1]
+    rows, columns = np.divmod(np.flatnonzero(complete(overviews, list(stored))), width)
     if survey and survey.polygon is not None:
         surveyed = survey.holds(step * (rows * support.grid.width + columns))
         rows, columns = rows[surveyed], columns[surveyed]
@@ -35,6 +36,7 @@ def sample_ground(
         x, y = support.centres(*np.divmod(drawn[kept], support.grid.width))
     else:
         kept = thinned(len(rows), AREA_ROWS, seed)
-        values = {name: overview[rows[kept], columns[kept]] for name, overview in overviews.items()}
-        x, y = support.centres(rows[kept] * step, columns[kept] * step)
+        rows, columns = rows[kept], columns[kept]
+        values = {name: overview.take(rows * width + columns) for name, overview in overviews.items()}
+        x, y = support.centres(rows * step, columns * step)
     return {"x": x, "y": y} | values
