@@ -13,6 +13,7 @@ from tests.report import awkward
 pytestmark = pytest.mark.slow
 
 RECIPES = pytest.mark.parametrize("recipe", ["landslide", "quality"])
+LABEL_FITS = "bar => bar.scrollWidth <= bar.clientWidth"
 
 
 @pytest.fixture
@@ -139,3 +140,11 @@ def test_awkward_names_stay_text_and_a_district_is_found(hills, visit):
     search(page, f"{x}, {y}")
     assert "Debris from the slopes above can reach here" in read_out(page)
     assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_the_scale_bar_holds_its_label_at_any_scale(demos, visit):
+    page = visit(demos["landslide"], DESK)
+    whole, bar = state(page), page.locator(".leaflet-control-scale-line")
+    for scale in np.geomspace(whole["scale"] / 10, whole["scale"], 25):
+        page.evaluate("place => map.ecomap.view.goTo(...place)", [whole["x"], whole["y"], scale])
+        assert bar.evaluate(LABEL_FITS), bar.inner_text()

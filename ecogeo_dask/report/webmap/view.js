@@ -21,7 +21,7 @@ class View {
     whole.onAdd = () => button("whole", "Show the whole map", "⌂", () => this.showWhole());
     L.DomEvent.disableClickPropagation(whole.addTo(this.map).getContainer());
     this.showWhole();
-    L.control.scale({ imperial: false }).addTo(this.map);
+    L.control.scale({ imperial: false, maxWidth: 140 }).addTo(this.map); // the shortest bar, half that, holds any label
     this.map.on("dragstart zoomstart keydown", () => (this.isWhole = false));
     // Leaflet focuses the map from a script after a click, so :focus-visible would show the keyboard's cross then too.
     for (const type of ["keyup", "keydown", "pointerdown"]) {
