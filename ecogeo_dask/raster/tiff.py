@@ -23,6 +23,7 @@ from ecogeo_dask.study.scales import Legend
 BLOCK = 512
 CLASSIC_BYTES = 2**32  # a larger file is a BigTIFF
 _BANDS = 4  # few, since each is an open file and a run may write dozens of TIFFs at once
+_ABSENT = -1  # the start of a block that is in no scratch file
 
 Colours = Mapping[int, tuple[int, int, int]]
 
@@ -66,7 +67,7 @@ class Spool(ExitStack):
         """Write the whole TIFF, with the compressed block `empty` wherever none was added."""
         for starts, lengths in zip(self.starts, self.lengths, strict=True):
             absent = lengths == 0
-            starts[absent], lengths[absent] = -1, len(empty)
+            starts[absent], lengths[absent] = _ABSENT, len(empty)
         body = sum(int((lengths + 8).sum()) for lengths in self.lengths)
         big = len(self._header(tags, 0, big=False)) + body >= CLASSIC_BYTES
         file.write(self._header(tags, len(self._header(tags, 0, big)), big))
@@ -74,12 +75,15 @@ class Spool(ExitStack):
         for part, its_rows in groupby(rows, lambda place: self._part_of(*place)):
             with self._parts[part] as scratch:
                 for level, row in its_rows:
-                    for start, length in zip(self.starts[level][row], self.lengths[level][row], strict=True):
-                        if start < 0:
-                            file.writelines(_framed(empty))
-                        else:
-                            scratch.seek(start)
-                            file.write(scratch.read(length + 8))
+                    self._copy_row(level, row, scratch, file, empty)
+
+    def _copy_row(self, level: int, row: int, scratch: BinaryIO, file: BinaryIO, empty: np.ndarray) -> None:
+        for start, length in zip(self.starts[level][row], self.lengths[level][row], strict=True):
+            if start == _ABSENT:
+                file.writelines(_framed(empty))
+            else:
+                scratch.seek(start)
+                file.write(scratch.read(length + 8))
 
     def _part_of(self, level: int, row: int) -> int:
         """The overviews share the first scratch file, and each of the others holds a band of the full resolution."""

@@ -24,19 +24,19 @@ def sample_ground(
     support, step, stored = places.support, places.weights.step, {**layers, "weight": places.weights}
     overviews = overviews_of(stored)
     width = overviews["weight"].shape[1]
-    rows, columns = np.divmod(np.flatnonzero(complete(overviews, list(stored))), width)
+    found = np.flatnonzero(complete(overviews, list(stored)))  # flat indices of the overviews
     if survey and survey.polygon is not None:
-        surveyed = survey.holds(step * (rows * support.grid.width + columns))
-        rows, columns = rows[surveyed], columns[surveyed]
-    if survey and survey.polygon is not None and step > 1 and len(rows) < _ENOUGH_ROWS:
+        rows, columns = np.divmod(found, width)
+        found = found[survey.holds(step * (rows * support.grid.width + columns))]
+    if survey and survey.polygon is not None and step > 1 and len(found) < _ENOUGH_ROWS:
         drawn = np.sort(survey.places(thinned(survey.count, AREA_ROWS, seed)))
         values = places.cube(stored).gather(drawn)
         kept = complete(values, list(stored))
         values = {name: column[kept] for name, column in values.items()}
         x, y = support.centres(*np.divmod(drawn[kept], support.grid.width))
     else:
-        kept = thinned(len(rows), AREA_ROWS, seed)
-        rows, columns = rows[kept], columns[kept]
-        values = {name: overview.take(rows * width + columns) for name, overview in overviews.items()}
+        found = found[thinned(len(found), AREA_ROWS, seed)]
+        values = {name: overview.take(found) for name, overview in overviews.items()}
+        rows, columns = np.divmod(found, width)
         x, y = support.centres(rows * step, columns * step)
     return {"x": x, "y": y} | values
